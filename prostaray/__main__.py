@@ -1,0 +1,3 @@
+from prostaray.jobs.cli import main
+
+main()

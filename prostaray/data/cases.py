@@ -1,0 +1,34 @@
+"""A case: one scan, its mask if it has one, and what its table says of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from prostaray.data.storage import Location
+
+Split = Literal["train", "calibration", "test"]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    subject: str
+    image: Location
+    mask: Location | None = None
+    fold: int | None = None
+    split: Split | None = None
+    spacing_mm: tuple[float, ...] | None = None  # X[, Y[, Z]], as the user gave it
+    position_mm: float | None = None
+    columns: dict[str, str] = field(default_factory=dict)  # every other column, `site` among them
+
+    @property
+    def site(self) -> str:
+        return self.columns.get("site", "")
+
+
+def sweeps(cases: Iterable[Case]) -> list[list[Case]]:
+    """Cases that are segmented together: a subject's positioned slices from base to apex, or one case alone."""
+    groups: dict[tuple[str, str], list[Case]] = {}
+    for case in cases:
+        groups.setdefault(("case", case.name) if case.position_mm is None else ("sweep", case.subject), []).append(case)
+    return [sorted(group, key=lambda case: case.position_mm or 0) for group in groups.values()]

@@ -1,0 +1,1 @@
+"""Images with their physical frame, meshes, contours, shape models and metrics."""

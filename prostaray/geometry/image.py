@@ -1,0 +1,72 @@
+"""One image type that carries its geometry.
+
+Arrays are always (slice, row, column); a 2D image has one slice. Patient points are (x, y, z) in LPS millimetres.
+"""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+# Slices run to the head, rows to the back, columns to the patient's left.
+AXIAL_AXES = np.eye(3)[:, ::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    shape: tuple[int, ...]
+    spacing_mm: np.ndarray  # in array order
+    origin_mm: np.ndarray = field(default_factory=lambda: np.zeros(3))  # centre of voxel (0, 0, 0)
+    axes: np.ndarray = field(default_factory=AXIAL_AXES.copy)  # column k is the patient direction of array axis k
+    in_patient_frame: bool = True  # false for pictures and other files that do not say where the head is
+    slice_step_known: bool = True  # if false, spacing_mm[0] is a placeholder that no result may depend on
+    stored_as_2d: bool = False
+
+    def to_patient(self, indices: np.ndarray) -> np.ndarray:
+        return (indices * self.spacing_mm) @ self.axes.T + self.origin_mm
+
+    def to_index(self, points_mm: np.ndarray) -> np.ndarray:
+        return (points_mm - self.origin_mm) @ np.linalg.inv(self.axes).T / self.spacing_mm
+
+    @property
+    def voxel_ml(self) -> float | None:
+        return float(np.prod(self.spacing_mm)) / 1000 if self.slice_step_known else None
+
+    def reordering_to(self, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The order of array axes, and which of them then to reverse, that comes closest to `axes`."""
+        cosines = axes.T @ self.axes
+        order = linear_sum_assignment(-np.abs(cosines))[1]
+        return order, cosines[np.arange(3), order] < 0
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A scan (float32, finite) or a mask (bool)."""
+
+    voxels: np.ndarray
+    grid: Grid
+
+    def __post_init__(self) -> None:
+        if self.voxels.shape != tuple(self.grid.shape):
+            raise ValueError(f"expected voxels of shape {self.grid.shape}, got {self.voxels.shape}")
+
+    def reordered(self, axes: np.ndarray = AXIAL_AXES) -> "Image":
+        """The same voxels at the same patient points, stored as nearly along `axes` as swaps and flips allow."""
+        order, reverse = self.grid.reordering_to(axes)
+        voxels = np.flip(self.voxels.transpose(order), tuple(np.flatnonzero(reverse)))
+        first = np.zeros(3)
+        first[order] = reverse * (np.array(voxels.shape) - 1)
+        grid = replace(
+            self.grid,
+            shape=voxels.shape,
+            spacing_mm=self.grid.spacing_mm[order],
+            origin_mm=self.grid.to_patient(first),
+            axes=self.grid.axes[:, order] * np.where(reverse, -1, 1),
+        )
+        return Image(np.ascontiguousarray(voxels), grid)
+
+    def digest(self) -> str:
+        """Names the voxel values, whatever file format and axis order they were stored in."""
+        voxels = self.reordered().voxels.astype(np.float32, copy=False)
+        return hashlib.sha256(str(voxels.shape).encode() + voxels.tobytes()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Networks, training steps and inference, as plain functions of arrays."""

@@ -1,0 +1,1 @@
+"""The fold loop, free of Ray."""
