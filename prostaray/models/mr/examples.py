@@ -1,0 +1,50 @@
+"""What training keeps of a labelled scan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prostaray.geometry.image import Image
+from prostaray.geometry.mesh import icosphere
+from prostaray.geometry.sampling import Volume
+from prostaray.models.mr import hough
+from prostaray.models.mr.gland import Extent, fit_surface, intensity_around
+from prostaray.models.mr.scan import COARSE_MM, FINE_MM, Scan
+
+# As far from the gland's surface as a perturbed box or a coarse subvolume mostly reaches.
+MARGIN_MM = 36.0
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    fine: Volume
+    mask: Volume
+    coarse: Volume
+    coarse_mask: Volume
+    extent: Extent
+    vertices: np.ndarray  # the reference mesh
+    centres: np.ndarray
+    normals: np.ndarray
+    intensity: tuple[float, float]
+    edges: np.ndarray  # edge directions around the gland, for the Hough table
+
+
+def prepare(image: Image, mask: Image) -> Example:
+    scan, sphere = Scan.of(image), icosphere()
+    reference = scan.working_mask(mask)
+    extent = Extent.of(reference)
+    vertices = fit_surface(reference, extent)
+    low, high = vertices.min(0), vertices.max(0)
+    near = reference.cropped(low - 12, high + 12)
+    return Example(
+        fine=scan.fine.cropped(low - MARGIN_MM, high + MARGIN_MM),
+        mask=near.resampled(FINE_MM),
+        coarse=scan.coarse,
+        coarse_mask=near.resampled(COARSE_MM),
+        extent=extent,
+        vertices=vertices,
+        centres=sphere.centring @ vertices,
+        normals=sphere.smooth_normals(vertices),
+        intensity=intensity_around(scan.fine, vertices),
+        edges=hough.edges_around(scan.coarse, extent),
+    )

@@ -1,0 +1,49 @@
+"""Whether a person should look at a result, and why."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prostaray.geometry.image import Image
+from prostaray.models.mr.scan import Scan
+
+MIN_AGREEMENT = 0.90
+MIN_PRESENCE = 0.5
+MAX_SPREAD = 0.09
+PLAUSIBLE_ML = (8.0, 350.0)
+MAX_CUT_SHARE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A surface in the working frame, with the signs of how far it can be trusted. A design gives those it has."""
+
+    vertices: np.ndarray | None
+    agreement: float | None = None  # mean pairwise DSC between folds
+    presence: float | None = None  # the locator's mean probability inside the surface
+    spread: float | None = None  # the boundary network's mean spread, over the gland's radius
+
+
+def cut_share(scan: Scan, mask: Image) -> float:
+    """The largest cross-section that the gland has on a face of the field of view, over its largest anywhere."""
+    voxels = mask.reordered().voxels[scan.content]
+    areas = [voxels.sum(others) for others in ((1, 2), (0, 2), (0, 1))]
+    return float(max(max(area[0], area[-1]) / area.max() for area in areas))
+
+
+def review_reasons(scan: Scan, outline: Outline, mask: Image) -> tuple[str, ...]:
+    volume_ml = np.count_nonzero(mask.voxels) * (mask.grid.voxel_ml or 0)
+    if not volume_ml:
+        return ("no sign of a gland",)
+    reasons = []
+    if outline.presence is not None and outline.presence < MIN_PRESENCE:
+        reasons.append("little sign of a gland")
+    if outline.agreement is not None and outline.agreement < MIN_AGREEMENT:
+        reasons.append(f"the folds disagree (DSC {outline.agreement:.2f} between them)")
+    if outline.spread is not None and outline.spread > MAX_SPREAD:
+        reasons.append("the boundary is unclear")
+    if cut_share(scan, mask) > MAX_CUT_SHARE:
+        reasons.append("the gland is cut off by the field of view")
+    if not PLAUSIBLE_ML[0] <= volume_ml <= PLAUSIBLE_ML[1]:
+        reasons.append(f"implausible size ({volume_ml:.0f} ml)")
+    return tuple(reasons)

@@ -1,0 +1,85 @@
+"""A scan as the MR method sees it: slices to the head, blank margins cut, intensities on a common scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from prostaray.errors import InputError
+from prostaray.geometry.image import Grid, Image
+from prostaray.geometry.mesh import icosphere, voxelise
+from prostaray.geometry.sampling import Volume
+
+FINE_MM = np.array([1.5, 0.8, 0.8])
+COARSE_MM = np.array([3.0, 2.5, 2.5])
+NEIGHBOURHOOD_MM = 18.0
+MIN_SLICES, MIN_WIDTH_MM = 3, 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The working frame follows the acquired slices, as the readers who drew the masks did."""
+
+    fine: Volume  # non-negative, with a mean of one
+    coarse: Volume  # contrast against the neighbourhood: free of the coil's bias and of the field of view
+    upright: Grid  # voxel (i, j, k) of this grid lies at (i, j, k) * spacing in the working frame
+    stored: Grid
+
+    @staticmethod
+    def of(image: Image) -> "Scan":
+        if not image.grid.slice_step_known or min(image.grid.shape) < MIN_SLICES:
+            raise InputError(
+                f"the MR method needs a 3D scan of at least {MIN_SLICES} slices with a known step between them, "
+                f"and this one is {' x '.join(map(str, image.grid.shape[::-1]))}. Give the whole T2 series."
+            )
+        upright = image.reordered()
+        lowest = upright.voxels.min()
+        if lowest == upright.voxels.max():
+            raise InputError("every voxel has the same value. Export the scan again.")
+        # Padding is zero even where tissue is negative, as in a scan that was standardised first.
+        content = _without_blank_margins(Volume(upright.voxels, upright.grid.spacing_mm, np.zeros(3)), 0)
+        content = _without_blank_margins(content, lowest)
+        if (content.shape * content.spacing_mm)[1:].min() < MIN_WIDTH_MM:
+            raise InputError(f"its content is under {MIN_WIDTH_MM:g} mm wide. Check the scan and its spacing.")
+        fine = content.resampled(FINE_MM)
+        values = np.asarray(fine.values)
+        values = np.maximum(values - np.percentile(values[:, ::3, ::3], 0.1), 0)
+        fine = Volume(np.minimum(values / max(values.mean(), 1e-30), 1e3), fine.spacing_mm, fine.origin_mm)
+        return Scan(fine, _local_contrast(fine.resampled(COARSE_MM)), upright.grid, image.grid)
+
+    def working_mask(self, mask: Image) -> Volume:
+        return Volume(mask.reordered().voxels, self.upright.spacing_mm, np.zeros(3))
+
+    @property
+    def content(self) -> tuple[slice, ...]:
+        """The part of the upright grid that is not blank margin."""
+        first = np.rint((self.fine.origin_mm - self.fine.spacing_mm / 2) / self.upright.spacing_mm + 0.5).astype(int)
+        shape = np.rint(self.fine.shape * self.fine.spacing_mm / self.upright.spacing_mm).astype(int)
+        return tuple(slice(start, start + size) for start, size in zip(first, shape, strict=True))
+
+    def mask_of(self, vertices: np.ndarray | None) -> Image:
+        """A surface in the working frame as a mask on the scan's own grid."""
+        voxels = np.zeros(self.upright.shape, bool)
+        if vertices is not None:
+            indices = vertices / self.upright.spacing_mm - [part.start for part in self.content]
+            voxels[self.content] = voxelise(indices, icosphere().triangles, voxels[self.content].shape)
+        return Image(Image(voxels, self.upright).reordered(self.stored.axes).voxels, self.stored)
+
+
+def _without_blank_margins(volume: Volume, blank: float) -> Volume:
+    filled = np.asarray(volume.values) != blank
+    used = [np.flatnonzero(filled.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if not len(used[0]):
+        return volume
+    values = volume.values[tuple(slice(index[0], index[-1] + 1) for index in used)]
+    return Volume(values, volume.spacing_mm, volume.origin_mm + [index[0] for index in used] * volume.spacing_mm)
+
+
+def _local_contrast(volume: Volume) -> Volume:
+    values = np.asarray(volume.values)
+    around = ndimage.gaussian_filter(values, NEIGHBOURHOOD_MM / volume.spacing_mm, truncate=2.5)
+    floor = 0.3 * around + 0.02
+    contrast = 2.5 * np.log((values + floor) / (around + floor))
+    return Volume(contrast.astype(np.float32), volume.spacing_mm, volume.origin_mm)
+
+

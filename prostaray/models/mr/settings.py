@@ -1,0 +1,83 @@
+"""Configuration of the MR method, and its presets."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from prostaray.models.settings import Preset, Schedule, Settings, bounded
+
+
+@dataclass(frozen=True)
+class Cascade(Settings):
+    locator: Schedule = Schedule(steps=500, batch=4)
+    gland: Schedule = Schedule(steps=3000, batch=2)
+    boundary: Schedule = Schedule(steps=1200, batch=8)
+    triangles_per_case: int = bounded(64, ge=2, le=1280)
+    widths: tuple[int, int, int, int] = (24, 48, 64, 96)
+    box_slices: int = bounded(24, ge=8, le=128, multiple_of=4)
+    box_pixels: int = bounded(64, ge=32, le=256, multiple_of=16)
+
+
+@dataclass(frozen=True)
+class Refinement(Settings):
+    """How the cascade's boundary network moves the dense stage's surface."""
+
+    iterations: int = bounded(2, ge=0)
+    stiffness: float = bounded(0.6, gt=0)
+    anchor: float = bounded(0.5, gt=0)
+
+
+@dataclass(frozen=True)
+class Published(Settings):
+    detector: Literal["adaptive", "global", "designed"] = "adaptive"
+    coarse: Schedule = Schedule(steps=1000, batch=8)
+    fine: Schedule = Schedule(steps=1000, batch=8)
+    triangles_per_case: int = bounded(128, ge=2, le=1280)
+
+
+@dataclass(frozen=True)
+class Adaptation(Settings):
+    """How the published method moves the mean shape."""
+
+    affine_iterations: int = bounded(10, ge=0)
+    iterations: int = bounded(8, ge=0)
+    affine_stiffness: float = bounded(0.03, gt=0)
+    stiffness: float = bounded(2.0, gt=0)
+
+
+@dataclass(frozen=True)
+class MrSettings(Settings):
+    design: Literal["cascade", "published"] = "cascade"
+    cascade: Cascade = Cascade()
+    refinement: Refinement = Refinement()
+    published: Published = Published()
+    adaptation: Adaptation = Adaptation()
+
+
+def preset(name: Preset) -> MrSettings:
+    if name == "tiny":
+        short = Schedule(steps=60, batch=4)
+        return MrSettings(
+            cascade=Cascade(Schedule(60, 2), Schedule(60, 2), Schedule(40, 4), 64, (8, 16, 24, 32), 16, 32),
+            refinement=Refinement(iterations=1),
+            published=Published(coarse=replace(short, steps=120), fine=short),
+            adaptation=Adaptation(affine_iterations=6, iterations=3),
+        )
+    if name == "gpu":
+        long = Schedule(steps=8000, batch=16)
+        return MrSettings(
+            cascade=Cascade(Schedule(2000, 8), Schedule(8000, 8), long, 128, (32, 64, 96, 128), 24, 96),
+            published=Published(coarse=long, fine=long),
+        )
+    if name == "paper":
+        descent = Schedule(steps=100_000, batch=4, optimiser="sgd", learning_rate=0.01, weight_decay=0)
+        return replace(preset("gpu"), design="published", published=Published("adaptive", descent, descent, 1280))
+    return MrSettings()
+
+
+def for_fine_tuning(settings: MrSettings) -> MrSettings:
+    cascade, published = settings.cascade, settings.published
+    cascade = replace(
+        cascade, locator=cascade.locator.gentler(), gland=cascade.gland.gentler(), boundary=cascade.boundary.gentler()
+    )
+    published = replace(published, coarse=published.coarse.gentler(), fine=published.fine.gentler())
+    return replace(settings, cascade=cascade, published=published)

@@ -1,0 +1,46 @@
+"""A small 3D U-Net for thick slices, which spends little at full resolution."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prostaray.models.layers import Residual, Unit
+
+IN_PLANE, ACROSS, CUBE = (1, 3, 3), (3, 1, 1), (3, 3, 3)
+SHAPE_MULTIPLE = (4, 16, 16)
+
+
+def _block(width: int) -> Residual:
+    return Residual(Unit(width, width, IN_PLANE), Unit(width, width, ACROSS))
+
+
+class UNet(nn.Module):
+    """(n, slices, rows, columns) to logits of the same shape. With `placed`, it is told where in the box a voxel is."""
+
+    def __init__(self, widths: tuple[int, int, int, int], placed: bool) -> None:
+        super().__init__()
+        a, b, c, d = widths
+        self.stem = nn.Conv3d(1, a, (1, 4, 4), (1, 2, 2), (0, 1, 1), bias=False)
+        self.place = nn.Linear(3, a, bias=False) if placed else None
+        self.down = nn.ModuleList(
+            [
+                nn.Sequential(nn.BatchNorm3d(a), nn.ReLU(inplace=True)),
+                nn.Sequential(Unit(a, b, IN_PLANE, (1, 2, 2)), _block(b)),
+                nn.Sequential(Unit(b, c, CUBE, 2), _block(c)),
+                nn.Sequential(Unit(c, d, CUBE, 2), _block(d), _block(d)),
+            ]
+        )
+        self.narrow = nn.ModuleList(nn.Conv3d(wide, thin, 1) for thin, wide in ((a, b), (b, c), (c, d)))
+        self.up = nn.ModuleList([Unit(a, a, IN_PLANE), Residual(Unit(b, b, IN_PLANE)), _block(c)])
+        self.head = nn.Conv3d(a, 4, 1)
+
+    def forward(self, boxes: Tensor) -> Tensor:
+        features = self.stem(boxes[:, None]).contiguous(memory_format=torch.channels_last_3d)
+        if self.place is not None:
+            axes = [torch.linspace(-1, 1, size, device=boxes.device) for size in features.shape[2:]]
+            features = features + self.place(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)).movedim(-1, 0)
+        skips = [features := down(features) for down in self.down]
+        for level in (2, 1, 0):
+            coarser = F.interpolate(self.narrow[level](features), skips[level].shape[2:])
+            features = self.up[level](skips[level] + coarser)
+        return F.pixel_shuffle(self.head(features).transpose(1, 2), 2)[:, :, 0]

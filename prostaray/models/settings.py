@@ -1,0 +1,30 @@
+"""The base of all typed configuration. Plain dataclasses, so that models need no validation library."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal
+
+
+Preset = Literal["tiny", "cpu", "gpu", "paper"]
+
+
+class Settings:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
+
+
+def bounded(default: Any, **limits: float) -> Any:
+    """A field whose limits (gt, ge, le, multiple_of) are checked when configuration is read."""
+    return field(default=default, metadata=limits)
+
+
+@dataclass(frozen=True)
+class Schedule(Settings):
+    steps: int = bounded(1000, gt=0)
+    batch: int = bounded(16, gt=0)  # examples drawn for a step
+    optimiser: Literal["muon", "adam", "sgd"] = "muon"
+    learning_rate: float = bounded(8e-3, gt=0)
+    weight_decay: float = bounded(0.05, ge=0)
+    anneal: bool = True  # warm up, hold, then fall linearly to zero
+
+    def gentler(self) -> "Schedule":
+        """For fine-tuning, so that a few cases do not wash out what a model knows."""
+        return replace(self, steps=max(self.steps // 10, 20), learning_rate=self.learning_rate / 8)

@@ -1,0 +1,64 @@
+"""A stage: one network, and how its examples are drawn and scored. A fold trains its stages in turn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prostaray.models.settings import Schedule
+
+Batch = dict[str, Tensor]
+Weights = dict[str, Tensor]
+# Turns a mean over this worker's rows into the mean over all workers' rows, keeping its gradient.
+Average = Callable[[Tensor], Tensor]
+
+
+class Stage(ABC):
+    name: str
+    schedule: Schedule
+    epoch_steps: int | None = None  # if set, validation errors are measured this often
+
+    @abstractmethod
+    def network(self) -> nn.Module: ...
+
+    @abstractmethod
+    def draw(self, example: Any, rng: np.random.Generator, device: torch.device) -> Batch:
+        """Freshly perturbed rows of one example. All randomness comes from `rng`."""
+
+    @abstractmethod
+    def loss(self, network: Any, batch: Batch, average: Average) -> Tensor: ...
+
+    def start(self, network: Any, earlier: Weights, examples: Sequence[Any]) -> None:
+        """Before the first step. `earlier` holds the finished stages' weights, or those to fine-tune."""
+        if own := with_prefix_removed(self.name, earlier):
+            network.load_state_dict(own)
+
+    def errors(self, network: Any, examples: Sequence[Any], device: torch.device) -> np.ndarray:
+        raise TypeError(f"the {self.name} stage has no epochs")
+
+    def trained(self, weights: Weights, device: torch.device) -> Any:
+        with torch.device("meta"):
+            network = self.network()
+        own = with_prefix_removed(self.name, weights)
+        network.load_state_dict({k: v.float() if v.is_floating_point() else v for k, v in own.items()}, assign=True)
+        return on_device(network, device).eval().requires_grad_(False)
+
+
+def on_device(network: nn.Module, device: torch.device) -> nn.Module:
+    """Channels-last kernels, which oneDNN and cuDNN run fastest."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    for parameter in network.to(device).parameters():
+        if parameter.ndim in layouts:
+            parameter.data = parameter.data.to(memory_format=layouts[parameter.ndim])
+    return network
+
+
+def with_prefix(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    return {f"{prefix}.{key}": value for key, value in weights.items()}
+
+
+def with_prefix_removed(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    return {key.removeprefix(f"{prefix}."): value for key, value in weights.items() if key.startswith(f"{prefix}.")}

@@ -1,0 +1,83 @@
+"""Training and running the segmentation networks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prostaray.geometry.components import heaviest_component
+from prostaray.geometry.metrics import hausdorff_mm
+from prostaray.models.augmentation import noise_like, rotation_2d, spread
+from prostaray.models.hardware import autocast
+from prostaray.models.layers import dice_loss
+from prostaray.models.settings import Schedule
+from prostaray.models.stage import Average, Batch, Stage
+from prostaray.models.trus.network import MultiScaleNetwork, StandardUNet
+from prostaray.models.trus.settings import Network
+from prostaray.models.trus.slices import Example, window
+
+PIXELS_A_PASS = 1 << 18
+# One missed or made-up gland must not take all of the next epoch's samples.
+MAX_ERROR_WINDOWS = 0.25
+_KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), -1)
+
+
+def probabilities(network: nn.Module, pixels: Tensor) -> Tensor:
+    rows, columns = pixels.shape[1:]
+    padded = F.pad(pixels, (0, -columns % 16, 0, -rows % 16))
+    with autocast(pixels.device):
+        logits = torch.cat([network(part) for part in padded.split(max(PIXELS_A_PASS // (rows * columns), 1))])
+    return logits[:, :rows, :columns].float().sigmoid()
+
+
+@dataclass(frozen=True)
+class CnnStage(Stage):
+    settings: Network
+    schedule: Schedule
+    epoch_steps: int | None = None
+    standard_unet: bool = False
+    name: str = "cnn"
+
+    def network(self) -> nn.Module:
+        if self.standard_unet:
+            return StandardUNet(self.settings.widths)
+        return MultiScaleNetwork(self.settings.strides, self.settings.widths)
+
+    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+        size, shape = self.settings.window, np.array(example.pixels.shape)
+        room = np.maximum(shape - size, 0) / 2
+        wanted = example.centre + rng.normal(0, 0.06 * size, 2) if rng.random() < 0.8 else rng.uniform(0, shape)
+        centre = np.clip(wanted, shape / 2 - room, shape / 2 + room) + rng.normal(0, 0.035 * size, 2)
+        scale = (size - 1) * np.exp(rng.normal(0, 0.09) + rng.normal(0, 0.05, 2))
+        knots = centre + (_KNOTS + rng.normal(0, 0.015, _KNOTS.shape)) * scale @ rotation_2d(rng.normal(0, 0.12))
+        fields = np.concatenate([np.moveaxis(2 * knots / shape - 1, -1, 0)[::-1], rng.normal(0, 0.18, (1, 3, 3))])
+        spread_out = spread(fields, (size, size), device)
+        source = torch.as_tensor(np.stack([example.pixels, example.mask / np.float32(255)]), device=device)
+        image, mask = F.grid_sample(source[None], spread_out[:2].movedim(0, -1)[None], align_corners=False)[0]
+        image = (image + 1e-4) ** np.exp(rng.normal(0, 0.22)) * (spread_out[2] + rng.normal(0, 0.12)).exp()
+        image = image * (1 + noise_like(image, rng) * rng.uniform(0, 0.08))
+        return {"image": image.half()[None], "mask": mask.half()[None]}
+
+    def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        return dice_loss(network(batch["image"].float()), batch["mask"], average, self.settings.cross_entropy)
+
+    @torch.no_grad()
+    def errors(self, network: Any, examples: Sequence[Example], device: torch.device) -> np.ndarray:
+        """Hausdorff distances in millimetres, capped. A slice that is rightly empty has none."""
+        size, errors, remaining = self.settings.window, [], iter(examples)
+        while chunk := list(islice(remaining, 64)):
+            images = torch.stack([window(torch.tensor(case.pixels), case.centre, size)[0] for case in chunk])
+            predicted = probabilities(network, images.to(device).float()).cpu().numpy() > 0.5
+            for case, mask in zip(chunk, predicted, strict=True):
+                reference = window(torch.tensor(case.mask), case.centre, size)[0].numpy() > 127
+                errors.append(hausdorff_mm(heaviest_component(mask), reference, np.ones(2)))
+        return np.minimum(errors, MAX_ERROR_WINDOWS * size) * (self.settings.pixel_mm or 1)
+
+
+def fold_stage(settings: Network) -> CnnStage:
+    return CnnStage(settings, settings.schedule, -(-settings.schedule.steps // settings.epochs))

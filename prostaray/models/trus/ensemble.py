@@ -1,0 +1,88 @@
+"""The networks' joint prediction for the slices of a sweep, before any threshold that is tuned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import nn
+
+from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
+from prostaray.geometry.image import Image
+from prostaray.geometry.regions import sections
+from prostaray.models.trus.cnn import probabilities
+from prostaray.models.trus.settings import Network
+from prostaray.models.trus.slices import window, working_pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    probability: np.ndarray  # the networks' mean, in working pixels
+    agreement: float
+    shape: tuple[int, ...]  # of the slice as it came
+    spacing_mm: np.ndarray
+    section: str = ""  # from the prediction itself; empty if the slice's place in a sweep is unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    networks: Sequence[nn.Module]
+    settings: Network
+    device: torch.device
+
+    def predict(self, images: Sequence[Image], is_sweep: bool) -> list[list[Prediction]]:
+        """By image and slice. Images are upright; with `is_sweep` they are one sweep's parts, from the base."""
+        predictions = [self._predict(image) for image in images]
+        groups = [predictions] if is_sweep else [[one] for one in predictions]
+        return [part for group in groups for part in _with_sections(group)]
+
+    @torch.inference_mode()
+    def _predict(self, image: Image) -> list[Prediction]:
+        assert self.settings.pixel_mm
+        pixels, size = working_pixels(image, self.settings.pixel_mm).to(self.device), self.settings.window
+        shape = np.array(pixels.shape[1:])
+        centre = shape / 2
+        if shape.max() > size:
+            # The networks trained on windows, and draw best in one. The whole image only says where to put it.
+            whole = sum(probabilities(network, pixels) for network in self.networks[:2]).cpu().numpy()  # type: ignore[union-attr]
+            if whole.max() > 0:
+                centre = np.argwhere(heaviest_component(whole > whole.max() / 2, whole**2))[:, 1:].mean(0) + 0.5
+        maps = self._in_window(pixels, centre, size)
+        if shape.max() > size and _reaches_edge(maps.mean(0) > 0.5, centre, size):
+            maps = self._in_window(pixels, centre, 2 * size)
+        maps *= _in_main_body(maps.mean(0))
+        return [
+            Prediction(one.mean(0), mean_pairwise_dice(list(one > 0.5)), image.grid.shape[1:], image.grid.spacing_mm[1:])
+            for one in maps.swapaxes(0, 1)
+        ]
+
+    def _in_window(self, pixels: torch.Tensor, centre: np.ndarray, size: int) -> np.ndarray:
+        """(network, slice, row, column) over the whole image, zero outside the window."""
+        seen, corner = window(pixels, centre, size)
+        maps = torch.stack([probabilities(network, seen) for network in self.networks])
+        after = np.array(pixels.shape[1:]) - corner - size
+        return nn.functional.pad(maps, (corner[1], after[1], corner[0], after[0])).cpu().numpy()
+
+
+def _reaches_edge(masks: np.ndarray, centre: np.ndarray, size: int) -> bool:
+    return masks.any() and bool(np.abs(np.argwhere(heaviest_component(masks))[:, 1:] + 0.5 - centre).max() > size / 2 - 2)
+
+
+def _in_main_body(probability: np.ndarray) -> np.ndarray:
+    """A sweep holds one gland. Parts with one slice between them are still one, in case that slice was missed."""
+    above = probability > 0.5
+    if len(above) == 1 or not above.any():
+        return np.ones_like(above)
+    bridged = above.copy()
+    bridged[1:-1] |= above[:-2] & above[2:]
+    body = heaviest_component(bridged)
+    return (body | ~above) & ndimage.binary_dilation(body.any((1, 2)))[:, None, None]
+
+
+def _with_sections(parts: list[list[Prediction]]) -> list[list[Prediction]]:
+    has_gland = np.array([one.probability.max() > 0.5 for part in parts for one in part])
+    if len(has_gland) == 1:
+        return parts
+    names = iter(sections(has_gland))
+    return [[replace(one, section=next(names)) for one in part] for part in parts]

@@ -1,0 +1,77 @@
+"""The paper's multi-scale residual network, and the standard U-Net that it is compared with."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from prostaray.models.layers import Residual, Unit
+
+KERNELS = (3, 5, 7, 9, 11)
+DIRECT_WIDTH, FORWARDED_WIDTH = 8, 8
+
+
+def _sized_like(features: Tensor, other: Tensor) -> Tensor:
+    """The published strides, 1 to 5, do not nest: what a whole stride cannot match is resized."""
+    if features.shape[2:] == other.shape[2:]:
+        return features
+    return F.interpolate(features, other.shape[2:], mode="bilinear")
+
+
+def _residual(width: int, depth: int) -> Residual:
+    return Residual(*(Unit(width, width, (3, 3)) for _ in range(depth)))
+
+
+class MultiScaleNetwork(nn.Module):
+    """(n, rows, columns) to logits. Every scale sees the image directly, and the features of every finer scale."""
+
+    def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.direct = nn.ModuleList(Unit(1, DIRECT_WIDTH, (k, k), s) for k, s in zip(KERNELS, strides, strict=True))
+        self.forwarding, self.down = nn.ModuleList(), nn.ModuleList()
+        for level, width in enumerate(widths):
+            # The scale just above is the main path, and keeps its width.
+            outputs = [width if finer == level - 1 else FORWARDED_WIDTH for finer in range(level)]
+            ratios = [strides[level] // stride for stride in strides[:level]]
+            self.forwarding.append(nn.ModuleList(map(nn.Conv2d, widths, outputs, ratios, ratios)))
+            mix = Unit(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level or width != DIRECT_WIDTH else nn.Identity()
+            self.down.append(nn.Sequential(mix, _residual(width, 1 if level < 2 else 2)))
+        ratios = [coarse // fine for fine, coarse in zip(strides, strides[1:], strict=False)]
+        self.transposed = nn.ModuleList(map(nn.ConvTranspose2d, widths[1:], widths, ratios, ratios))
+        self.up = nn.ModuleList(_residual(width, 1) for width in widths[:-1])
+        self.bottom = _residual(widths[-1], 2)
+        self.head = nn.Conv2d(widths[0], 1, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        scales: list[Tensor] = []
+        for direct, forwarding, down in zip(self.direct, self.forwarding, self.down, strict=True):
+            own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
+            finer = [_sized_like(conv(scale), own) for conv, scale in zip(forwarding, scales, strict=True)]  # type: ignore[call-overload]
+            scales.append(down(torch.cat([own, *finer], 1) if finer else own))
+        features = self.bottom(scales.pop())
+        for level in reversed(range(len(scales))):
+            features = self.up[level](scales[level] + _sized_like(self.transposed[level](features), scales[level]))
+        return self.head(features)[:, 0]
+
+
+class StandardUNet(nn.Module):
+    """Ronneberger et al. (2015), with padding and batch normalisation, as wide as the network above."""
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+
+        def double(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(Unit(inputs, outputs, (3, 3)), Unit(outputs, outputs, (3, 3)))
+
+        self.down = nn.ModuleList(map(double, (1, *widths), widths))
+        self.transposed = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in zip(widths, widths[1:], strict=False))
+        self.up = nn.ModuleList(double(2 * width, width) for width in widths[:-1])
+        self.head = nn.Conv2d(widths[0], 1, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        scales = [self.down[0](images[:, None])]
+        for down in self.down[1:]:
+            scales.append(down(F.max_pool2d(scales[-1], 2)))
+        features = scales.pop()
+        for level in reversed(range(len(scales))):
+            features = self.up[level](torch.cat([scales[level], self.transposed[level](features)], 1))
+        return self.head(features)[:, 0]

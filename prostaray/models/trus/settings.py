@@ -1,0 +1,107 @@
+"""Configuration of the ultrasound method, and its presets."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from prostaray.models.settings import Preset, Schedule, Settings, bounded
+
+Five = tuple[int, int, int, int, int]
+Baseline = Literal["shape", "unet", "single"]
+Sweep = Literal["auto", "base_first", "apex_first"]
+Objective = Literal["hd", "hd_tail", "dsc"]
+
+
+@dataclass(frozen=True)
+class Network(Settings):
+    window: int = bounded(128, ge=32, le=1024, multiple_of=16)  # pixels across a training crop
+    pixel_mm: float | None = bounded(None, gt=0)  # chosen from the data if not given
+    strides: Five = (1, 2, 4, 8, 16)
+    widths: Five = (8, 24, 32, 48, 64)
+    cross_entropy: float = bounded(1.0, ge=0)  # added to the Dice loss
+    schedule: Schedule = Schedule(steps=3000, batch=12)
+    epochs: int = bounded(10, gt=0)
+
+    def __post_init__(self) -> None:
+        if min(self.widths) < 1 or self.strides[0] != 1 or sorted(set(self.strides)) != list(self.strides):
+            raise ValueError("widths must be positive, and strides must rise from 1")
+
+
+@dataclass(frozen=True)
+class Affinity(Settings):
+    size: int = bounded(32, ge=16, le=256, multiple_of=16)  # pixels across an image, for the autoencoder
+    latent: int = bounded(64, ge=4)
+    neighbours: int = bounded(32, ge=1)
+    self_expression: float = bounded(0.1, gt=0)  # λ1
+    sparsity: float = bounded(0.1, gt=0)  # λ2
+    autoencoder: Schedule = Schedule(400, 64, "adam", 3e-3, 0)
+    joint: Schedule = Schedule(150, 64, "adam", 1e-3, 0)
+
+
+@dataclass(frozen=True)
+class Sampling(Settings):
+    adaptive: bool = True
+    uniform_share: float = bounded(0.5, gt=0, le=1)
+
+
+@dataclass(frozen=True)
+class Thresholds(Settings):
+    """As published. An agreement of zero never refines."""
+
+    agreement: float = bounded(0.95, ge=0, le=1)
+    probability: float = bounded(0.5, gt=0, lt=1)
+    modes: int = bounded(5, ge=1, le=20)
+
+
+@dataclass(frozen=True)
+class TrusSettings(Settings):
+    network: Network = Network()
+    affinity: Affinity = Affinity()
+    sampling: Sampling = Sampling()
+    thresholds: Thresholds = Thresholds()
+    sweep: Sweep = "auto"
+    shapes: str | None = None  # a folder of MR masks to build the shape models from
+    baselines: tuple[Baseline, ...] = ()
+    # If set, steps are counted in passes over the training images, as the paper counts them.
+    network_passes: int | None = bounded(None, gt=0)
+    affinity_passes: int | None = bounded(None, gt=0)
+
+    def for_images(self, count: int, folds: int) -> "TrusSettings":
+        def counted(schedule: Schedule, passes: int, images: int) -> Schedule:
+            return replace(schedule, steps=passes * -(-images // schedule.batch))
+
+        network, affinity = self.network, self.affinity
+        if passes := self.network_passes:
+            schedule = counted(network.schedule, passes, count * (folds - 1) // folds)
+            network = replace(network, schedule=schedule, epochs=passes)
+        if passes := self.affinity_passes:
+            first, second = (counted(schedule, passes, count) for schedule in (affinity.autoencoder, affinity.joint))
+            affinity = replace(affinity, autoencoder=first, joint=second)
+        return replace(self, network=network, affinity=affinity)
+
+
+def preset(name: Preset) -> TrusSettings:
+    if name == "tiny":
+        return TrusSettings(
+            Network(window=48, widths=(8, 8, 16, 16, 24), schedule=Schedule(100, 8), epochs=2),
+            Affinity(16, 16, 8, autoencoder=Schedule(40, 32, "adam", 3e-3, 0), joint=Schedule(20, 32, "adam", 1e-3, 0)),
+        )
+    if name == "gpu":
+        return TrusSettings(
+            Network(window=256, widths=(16, 32, 64, 96, 128), schedule=Schedule(20_000, 16), epochs=50),
+            Affinity(64, autoencoder=Schedule(3000, 64, "adam", 2e-3, 0), joint=Schedule(1000, 64, "adam", 1e-3, 0)),
+        )
+    if name == "paper":
+        slow, fast = (Schedule(1, batch, "adam", rate, 0, anneal=False) for batch, rate in ((8, 1e-4), (64, 1e-3)))
+        return TrusSettings(
+            Network(496, None, (1, 2, 3, 4, 5), (16, 32, 48, 64, 80), cross_entropy=0, schedule=slow),
+            Affinity(128, autoencoder=fast, joint=fast),
+            Sampling(uniform_share=0.05),
+            network_passes=200,
+            affinity_passes=100,
+        )
+    return TrusSettings()
+
+
+def for_fine_tuning(settings: TrusSettings) -> TrusSettings:
+    network = replace(settings.network, schedule=settings.network.schedule.gentler(), epochs=3)
+    return replace(settings, network=network, network_passes=None)

@@ -1,0 +1,94 @@
+"""Slices as the networks see them: upright, with square pixels of the model's size, and on a common grey scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from prostaray.errors import InputError
+from prostaray.geometry.image import AXIAL_AXES, Image
+from prostaray.geometry.sampling import resized
+from prostaray.models.trus.settings import Sweep
+
+# A large gland fills this share of the training window.
+GLAND_SHARE = 0.5
+MAX_WORKING_PIXELS = 2048
+
+
+def upright(image: Image, sweep: Sweep = "auto") -> Image:
+    """Slices from the base to the apex. A volume of axial slices in a patient frame is turned to the axial view."""
+    grid, axes = image.grid, image.grid.axes.copy()
+    axial = grid.reordering_to(AXIAL_AXES)[0][0]
+    if grid.in_patient_frame and grid.shape[0] > 1 and (axial == 0 or grid.spacing_mm[axial] > 1.2 * grid.spacing_mm[0]):
+        axes = AXIAL_AXES * [-1, 1, 1]
+        if sweep != "auto":
+            axes[:, 0] = grid.axes[:, axial]
+    if sweep == "apex_first":
+        axes[:, 0] *= -1
+    return image.reordered(axes)
+
+
+def working_pixels(image: Image, pixel_mm: float) -> Tensor:
+    """An upright image's slices, from 0 to about 1. One scale serves a whole volume, so that faint slices stay faint."""
+    extent_mm = np.array(image.grid.shape[1:]) * image.grid.spacing_mm[1:]
+    shape = np.rint(extent_mm / pixel_mm).astype(int)
+    if shape.min() < 8 or shape.max() > MAX_WORKING_PIXELS:
+        raise InputError(
+            f"it is {extent_mm[1]:.4g} x {extent_mm[0]:.4g} mm, and this model takes {8 * pixel_mm:.3g} to "
+            f"{MAX_WORKING_PIXELS * pixel_mm:.4g} mm. Check its pixel size (--spacing-mm, or the spacing_mm column)."
+        )
+    pixels = resized(torch.tensor(image.voxels), tuple(shape))
+    low, high = np.percentile(pixels[:, ::2, ::2].numpy(), (0.5, 99.5))
+    return ((pixels - low) / max(high - low, 1e-30)).clamp(0, 2)
+
+
+def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.ndarray]:
+    """A square around `centre` and its corner. It stays inside the image where it can, and is padded where not."""
+    shape = np.array(pixels.shape[-2:])
+    corner = np.where(shape > size, np.clip(np.rint(centre - size / 2), 0, shape - size), (shape - size) // 2).astype(int)
+    after = corner + size - shape
+    return F.pad(pixels, (-corner[1], after[1], -corner[0], after[0])), corner
+
+
+@dataclass(frozen=True)
+class Survey:
+    pixel_mm: float
+    field_mm: float
+    gland_mm: float
+
+
+def survey(mask: Image) -> Survey:
+    spacing = mask.grid.spacing_mm[1:]
+    spans = [np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))]
+    return Survey(float(spacing.min()), float((mask.grid.shape[1:] * spacing).max()), float((spans * spacing).max()))
+
+
+def choose_pixel_mm(surveys: Sequence[Survey], size: int) -> float:
+    """As fine as lets the window hold a large gland with room around it, or the whole image, and no finer than the data."""
+    around_gland = np.percentile([case.gland_mm for case in surveys], 90) / GLAND_SHARE
+    window_mm = min(around_gland, np.median([case.field_mm for case in surveys]))
+    return float(max(window_mm / size, np.median([case.pixel_mm for case in surveys])))
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    number: int  # its row in the affinity matrix
+    subject: int
+    pixels: np.ndarray
+    mask: np.ndarray  # 0 to 255
+    centre: np.ndarray  # of the whole sweep's gland, in pixels
+    thumbnail: np.ndarray
+
+
+def examples_of(image: Image, mask: Image, first: int, subject: int, pixel_mm: float, size: int, thumbnail: int) -> list[Example]:
+    """One for each slice of an upright image, numbered from `first`."""
+    pixels = working_pixels(image, pixel_mm)
+    masks = resized(torch.tensor(mask.voxels, dtype=torch.float32), pixels.shape[1:]).numpy()
+    inside = np.argwhere(masks > 0.5)[:, 1:]
+    centre = inside.mean(0) + 0.5 if len(inside) else np.array(pixels.shape[1:]) / 2
+    thumbnails = resized(window(pixels, centre, size)[0], (thumbnail, thumbnail)).half().numpy()
+    stored = zip(pixels.half().numpy(), np.rint(masks * 255).astype(np.uint8), thumbnails, strict=True)
+    return [Example(first + i, subject, one, its_mask, centre, small) for i, (one, its_mask, small) in enumerate(stored)]

@@ -1,0 +1,113 @@
+"""The fold loop. It runs as it is in a plain process; Ray replaces its `Surroundings`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prostaray.errors import InputError
+from prostaray.models.hardware import autocast, keep_freed_memory
+from prostaray.models.optimiser import Optimiser
+from prostaray.models.stage import Batch, Stage, on_device, with_prefix, with_prefix_removed
+from prostaray.training.peers import Peers
+from prostaray.training.plan import Order, Plan
+from prostaray.training.state import State
+
+REPORT_STEPS = 20
+
+
+@dataclass
+class Surroundings:
+    """Where batches come from and where progress goes."""
+
+    examples: Sequence[Any]
+    device: torch.device
+
+    def batches(self, order: Order) -> Iterator[Batch]:
+        return order.batches(self.examples, self.device)
+
+    def probabilities(self, plan: Plan, errors: np.ndarray) -> np.ndarray | None:
+        """How to sample the training examples next, given the validation examples' errors."""
+        return None
+
+    def report(self, state: State) -> bool:
+        """Called wherever the fold could go on from `state`, whose tensors are live. Returns whether to stop."""
+        return False
+
+
+def train_step(
+    stage: Stage, network: nn.Module, optimiser: Optimiser, batch: Batch, step: int, plan: Plan, peers: Peers
+) -> Tensor:
+    """Returns the loss on the device: nothing here waits for a GPU."""
+    with autocast(next(iter(batch.values())).device, plan.precision):
+        loss = stage.loss(network, batch, peers.average)
+    if loss.requires_grad:
+        network.zero_grad()
+        loss.backward()
+        peers.average_gradients(network.parameters())
+        optimiser.step(step)
+    return loss.detach()
+
+
+def train(plan: Plan, surroundings: Surroundings, state: State | None = None) -> State:
+    """Goes on from `state` until every stage is done, or until told to stop."""
+    keep_freed_memory()
+    state, peers = state or State(), Peers()
+    while state.stage < len(plan.stages):
+        for _ in _train_stage(plan, surroundings, state, peers):
+            if peers.from_leader(partial(surroundings.report, state)):
+                return state
+    return state
+
+
+def _train_stage(plan: Plan, surroundings: Surroundings, state: State, peers: Peers) -> Iterator[None]:
+    """Advances `state`, and yields whenever it is whole."""
+    stage = plan.stages[state.stage]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(int(np.random.SeedSequence(plan.key(stage)).generate_state(1)[0]))
+        network = on_device(stage.network(), surroundings.device)
+    if state.step:
+        network.load_state_dict(with_prefix_removed(stage.name, state.weights))
+    else:
+        stage.start(network, plan.initial | state.weights, [surroundings.examples[i] for i in plan.training])
+    optimiser = Optimiser(network, stage.schedule, state.optimiser)
+    state.weights |= with_prefix(stage.name, network.state_dict())
+    state.optimiser = optimiser.state
+
+    total = stage.schedule.steps
+    epoch = stage.epoch_steps or total
+    for first in range(state.step // epoch * epoch, total, epoch):
+        steps = range(state.step, min(first + epoch, total))
+        order = Order(stage, plan.key(stage), steps, plan.training, state.probabilities, peers.rank, peers.count)
+        losses = []
+        for batch in surroundings.batches(order):
+            losses.append(train_step(stage, network, optimiser, batch, state.step, plan, peers))
+            state.step += 1
+            if state.step % REPORT_STEPS == 0 or state.step == steps.stop:
+                _record(state, f"{stage.name} loss", float(torch.stack(losses).mean()), plan)
+                losses = []
+                if state.step < steps.stop:
+                    yield
+        if stage.epoch_steps and len(plan.validation):
+            state.probabilities = peers.from_leader(partial(_validate, plan, stage, network, surroundings, state))
+        if state.step == total:
+            state.stage, state.step, state.optimiser, state.probabilities = state.stage + 1, 0, {}, None
+        yield
+
+
+def _validate(plan: Plan, stage: Stage, network: nn.Module, surroundings: Surroundings, state: State) -> np.ndarray | None:
+    errors = stage.errors(network.eval(), [surroundings.examples[i] for i in plan.validation], surroundings.device)
+    network.train()
+    _record(state, "validation HD mm", float(errors.mean()), plan)
+    return surroundings.probabilities(plan, errors) if plan.adaptive else None
+
+
+def _record(state: State, curve: str, value: float, plan: Plan) -> None:
+    if not math.isfinite(value):
+        raise InputError(f"Training diverged: {plan.name}'s {curve} is {value} at step {state.step}. Lower its learning_rate.")
+    state.curves.setdefault(curve, []).append((state.step, value))

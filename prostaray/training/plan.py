@@ -1,0 +1,59 @@
+"""What one fold trains, and the batches that follow from it."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from prostaray.models.hardware import Precision
+from prostaray.models.stage import Batch, Stage, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    name: str
+    stages: tuple[Stage, ...]
+    training: np.ndarray  # positions in the run's list of examples
+    validation: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    seed: int = 0
+    adaptive: bool = False  # sample by the validation errors of the last epoch
+    precision: Precision = "auto"
+    initial: Weights = field(default_factory=dict)
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.schedule.steps for stage in self.stages)
+
+    def key(self, stage: Stage) -> tuple[int, ...]:
+        return self.seed, zlib.crc32(self.name.encode()), zlib.crc32(stage.name.encode())
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A stretch of steps. A batch depends on nothing but its order and step, so any process can make it, again."""
+
+    stage: Stage
+    key: tuple[int, ...]
+    steps: range
+    training: np.ndarray
+    probabilities: np.ndarray | None = None
+    rank: int = 0
+    workers: int = 1
+
+    def chosen(self, step: int) -> np.ndarray:
+        rng = np.random.default_rng([*self.key, step])
+        return rng.choice(self.training, self.stage.schedule.batch, p=self.probabilities)
+
+    def batch(self, examples: Sequence[Any], step: int, device: torch.device) -> Batch:
+        """This worker's share. Each draw has its own seed, so the shares add up to one worker's batch."""
+        draws = [
+            self.stage.draw(examples[chosen], np.random.default_rng([*self.key, step, place + 1]), device)
+            for place, chosen in list(enumerate(self.chosen(step)))[self.rank :: self.workers]
+        ]
+        return {name: torch.cat([draw[name] for draw in draws]) for name in draws[0]}
+
+    def batches(self, examples: Sequence[Any], device: torch.device) -> Iterator[Batch]:
+        return (self.batch(examples, step, device) for step in self.steps)
