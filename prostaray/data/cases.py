@@ -7,6 +7,8 @@ from typing import Literal
 from prostaray.data.storage import Location
 
 Split = Literal["train", "calibration", "test"]
+Method = Literal["mr", "trus"]
+Labels = tuple[int, ...] | Literal["all"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class Case:
     spacing_mm: tuple[float, ...] | None = None  # X[, Y[, Z]], as the user gave it
     position_mm: float | None = None
     columns: dict[str, str] = field(default_factory=dict)  # every other column, `site` among them
+    series: str | None = None  # pattern for the description of a DICOM series, or its number
+    structure: str | None = None  # names in an RTSTRUCT, SEG or .seg.nrrd, separated by commas
+    labels: Labels | None = None  # the mask values that make up the gland
+    channel: int | None = None  # the volume of a 4D image to read
+    dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
 
     @property
     def site(self) -> str:

@@ -1,0 +1,177 @@
+"""Case tables, as spreadsheets save them or as Parquet."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, get_args
+
+from prostaray.data.cases import Case, Split
+from prostaray.data.names import case_name, collision_key, relative_path
+from prostaray.data.options import parse_labels, parse_spacing
+from prostaray.data.storage import Location
+from prostaray.errors import InputError
+
+DELIMITERS = ",;\t|"
+ALIASES = {"position_mm": "position"}
+# What R, pandas, databases and spreadsheets write for an empty cell.
+MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+
+Rows = list[tuple[int, list[str]]]  # each with its row number as a spreadsheet shows it
+
+
+def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
+    """The cases of the rows that can be understood, and what is wrong with the others."""
+    ((_, titles), *rows), delimiter = _parquet_rows(table) if table.name.lower().endswith(".parquet") else _rows(table)
+    header = [_column(title) for title in titles]
+    if repeated := [column for column, count in Counter(header).items() if column and count > 1]:
+        raise InputError(f"{table} has more than one column named `{repeated[0]}`. Rename or delete one.")
+    parsers = _parsers(decimal_commas=delimiter != ",")
+    cases, problems, unnamed = [], [], []
+    for number, cells in rows:
+        if not any(cells) or cells == titles:
+            continue
+        row = {column: cell for column, cell in zip(header, cells, strict=False) if column}
+        faults = []
+        if any(cells[len(header) :]):
+            faults.append(f"it has more cells than the header. Put quotes around a value with '{delimiter}' in it.")
+        fields = {}
+        for column, parse in parsers.items():
+            if (cell := row.pop(column, "")) and cell.lower() not in MISSING:
+                try:
+                    fields["position_mm" if column == "position" else column] = parse(cell)
+                except InputError as error:
+                    faults.append(f"in `{column}`, {error}")
+        name, subject, image, mask = (row.pop(column, "") for column in ("case", "subject", "image", "mask"))
+        mask = "" if mask.lower() in MISSING else mask
+        if not (image if "image" in header else mask):
+            faults.append("it names no file. Fill in the path, or delete the row.")
+        if "subject" in header and not subject:
+            faults.append("`subject` is empty. Fill it in: it keeps a patient's images in one fold.")
+        problems += [f"{table}, row {number}{f' ({name})' if name else ''}: {fault}" for fault in faults]
+        if not faults:
+            scan, labels = (table.parent / path.replace("\\", "/") for path in (image or mask, mask))
+            cases.append(Case(name, subject, scan, labels if mask else None, columns=row, **fields))
+            unnamed += [] if name else [scan]
+    return _named(cases, unnamed, table.parent), problems
+
+
+def _named(cases: list[Case], unnamed: list[Location], folder: Location) -> list[Case]:
+    """A row without a case name takes its file's, with the subfolders where several files share it."""
+    counts = Counter(collision_key(case_name(image.name)) for image in unnamed)
+    named = []
+    for case in cases:
+        name = case.name or case_name(case.image.name)
+        if not case.name and counts[collision_key(name)] > 1:
+            inside = case.image.path.startswith(f"{folder.path}/")
+            path = relative_path(case.image, folder) if inside else f"{case.image.parent.name}/{case.image.name}"
+            name = case_name(path).replace("/", "_")
+        named.append(replace(case, name=name, subject=case.subject or name))
+    return named
+
+
+def _column(title: str) -> str:
+    column = re.sub(r"[\s_()\[\]-]+", "_", title.lower()).strip("_")
+    return ALIASES.get(column, column)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return bool({"image", "mask"} & set(map(_column, cells)))
+
+
+def _no_header(table: Location) -> InputError:
+    return InputError(
+        f"{table} has no header row with an `image` column. A case table has the columns case, subject, image and mask."
+    )
+
+
+def _rows(table: Location) -> tuple[Rows, str]:
+    """From the header down, with the delimiter that splits the header best."""
+    try:
+        text = table.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    readings = []
+    for delimiter in DELIMITERS:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1)]
+        except csv.Error as error:
+            raise InputError(f"Cannot read {table}: {error}. Check its quotes, and save it as CSV again.") from error
+        start = next((index for index, (_, cells) in enumerate(rows) if _is_header(cells)), None)
+        if start is not None:
+            readings.append((rows[start:], delimiter))
+    if not readings:
+        raise _no_header(table)
+    return max(readings, key=lambda reading: len(reading[0][0][1]))
+
+
+def _parquet_rows(table: Location) -> tuple[Rows, str]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        content = parquet.ParquetFile(pa.BufferReader(table.read_bytes())).read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {table} as Parquet: {error} Save it again.") from error
+    if not _is_header(content.column_names):
+        raise _no_header(table)
+    rows = [content.column_names, *([_text(value) for value in row.values()] for row in content.to_pylist())]
+    return list(enumerate(rows)), ","
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None or value != value else str(value).strip()
+
+
+def _parsers(decimal_commas: bool) -> dict[str, Callable[[str], Any]]:
+    return {
+        "fold": _whole_number,
+        "split": _split,
+        "spacing_mm": lambda cell: _spacing(cell, decimal_commas),
+        "position": _number,
+        "series": str,
+        "structure": str,
+        "labels": parse_labels,
+        "channel": _whole_number,
+    }
+
+
+def _number(cell: str) -> float:
+    try:
+        number = float(cell.replace(",", ".").replace("−", "-").removesuffix("mm"))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"'{cell}' is not a number. Write it as 2 or 2.5.")
+    return number
+
+
+def _whole_number(cell: str) -> int:
+    number = _number(cell)
+    if not number.is_integer() or number < 0:
+        raise InputError(f"'{cell}' is not a whole number. Count from 0.")
+    return int(number)
+
+
+def _split(cell: str) -> str:
+    if cell.lower() not in get_args(Split):
+        raise InputError(f"'{cell}' is not a split. Write train, calibration or test.")
+    return cell.lower()
+
+
+def _spacing(cell: str, decimal_commas: bool) -> tuple[float, ...]:
+    """A comma may part X from Y, or a number from its decimals."""
+    cell = cell.removesuffix("mm").strip()
+    if "." in cell or re.search(r",\s|,\d+,", cell):
+        return parse_spacing(cell)
+    if not decimal_commas and re.fullmatch(r"[1-9]\d*,[1-9]\d*", cell):
+        raise InputError(
+            f"'{cell}' may be one number or two. Write {cell.replace(',', '.')} or {cell.replace(',', ' x ')}."
+        )
+    return parse_spacing(cell.replace(",", "."))

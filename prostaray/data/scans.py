@@ -1,0 +1,65 @@
+"""Read a case's scan, whatever its format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from prostaray.data.cases import Case
+from prostaray.data.itk import read_medical_file
+from prostaray.data.names import is_picture, is_raster
+from prostaray.data.rasters import Raster
+from prostaray.data.storage import Location
+from prostaray.errors import InputError
+from prostaray.geometry.image import Grid, Image
+
+if TYPE_CHECKING:
+    from prostaray.data.dicom.series import Series
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    image: Image
+    stored_grid: Grid  # the file's own, on which a viewer shows it; `image` has the spacing that the user gave
+    series: "Series | None" = None
+
+    @property
+    def modality(self) -> str | None:
+        return self.series.modality if self.series else None
+
+
+def read_scan(case: Case) -> Image:
+    return open_scan(case).image
+
+
+def open_scan(case: Case) -> Scan:
+    series = None
+    with readable(case.image):
+        if is_raster(case.image):
+            raster = read_raster(case.image)
+        else:
+            from prostaray.data.dicom.series import series_of
+            from prostaray.data.dicom.volumes import read_series
+
+            series = series_of(case)
+            raster = read_series(series)
+    image = raster.grey(case.spacing_mm, case.channel)
+    return Scan(image, raster.grid if raster.pixel_size_known else image.grid, series)
+
+
+def read_raster(location: Location, as_labels: bool = False) -> Raster:
+    if is_picture(location):
+        from prostaray.data.pictures import read_picture
+
+        return read_picture(location, as_labels)
+    return read_medical_file(location)
+
+
+@contextmanager
+def readable(location: Location) -> Iterator[None]:
+    try:
+        if not location.exists():
+            raise InputError(f"{location} does not exist. Check the path; in a case table it is relative to the table.")
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {location}: {error.strerror or error}. Check its permissions.") from error
