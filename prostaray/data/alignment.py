@@ -15,7 +15,7 @@ TOLERANCE_VOXELS = 0.3
 
 def aligned(mask: Image, grid: Grid, source: object) -> Image:
     turned = mask.reordered(grid.axes)
-    start = _start_on(turned.grid, grid)
+    start = start_on(turned.grid, grid)
     if start is not None and not start.any() and turned.voxels.shape == tuple(grid.shape):
         return Image(turned.voxels, grid)
     if not (mask.grid.in_patient_frame and grid.in_patient_frame):
@@ -51,7 +51,7 @@ def _vector(values: np.ndarray) -> str:
     return f"({', '.join(f'{value + 0:g}' for value in values.round(3))})"
 
 
-def _start_on(part: Grid, grid: Grid) -> np.ndarray | None:
+def start_on(part: Grid, grid: Grid) -> np.ndarray | None:
     """The index in `grid` of the first voxel of `part`, if all its voxels lie on that lattice."""
     corners = np.array(list(product(*[(0, length - 1) for length in part.shape])))
     offsets = grid.to_index(part.to_patient(corners)) - corners

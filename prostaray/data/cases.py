@@ -27,6 +27,7 @@ class Case:
     labels: Labels | None = None  # the mask values that make up the gland
     channel: int | None = None  # the volume of a 4D image to read
     dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
+    rival_masks: tuple[Location, ...] = ()  # other label files found for this scan; the user has to choose
 
     @property
     def site(self) -> str:

@@ -92,7 +92,7 @@ def _folder_cases(folder: Location, options: ReadOptions) -> list[Case]:
         return layouts.paired_cases(folder, [file for file in rasters if not names.is_picture(file)] or rasters)
     from prostaray.data.dicom.studies import study_cases
 
-    return study_cases(folder, files, options.series) or layouts.paired_cases(folder, rasters)
+    return study_cases(folder, files, options) or layouts.paired_cases(folder, rasters)
 
 
 def _name_problems(cases: list[Case]) -> list[str]:

@@ -52,6 +52,11 @@ def read_mask_alone(case: Case) -> Image:
 def _location(case: Case) -> Location:
     if case.mask is None:
         raise InputError(f"{case.image} has no mask. Name one in the `mask` column of a case table, or leave it out.")
+    if case.rival_masks:
+        listed = ", ".join(map(str, (case.mask, *case.rival_masks)))
+        raise InputError(
+            f"{case.image} has several label files: {listed}. Name one in the `mask` column of a case table."
+        )
     return case.mask
 
 

@@ -1,0 +1,30 @@
+"""The size of a gland."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prostaray.geometry.image import AXIAL_AXES, Image
+
+
+@dataclass(frozen=True)
+class GlandSize:
+    """Diameters are extents along the scan's own axes, as they are measured on its slices. None where unknown."""
+
+    volume_ml: float | None
+    width_mm: float | None  # left to right, or along a picture's rows
+    height_mm: float | None  # front to back, or down its columns
+    length_mm: float | None  # base to apex, or along a sweep
+
+
+def measure_gland(mask: Image) -> GlandSize:
+    grid = mask.grid
+    extents_mm: list[float | None] = []
+    for axis, others in enumerate([(1, 2), (0, 2), (0, 1)]):
+        occupied = np.flatnonzero(mask.voxels.any(axis=others))
+        extents_mm.append(float((np.ptp(occupied) + 1) * grid.spacing_mm[axis]) if occupied.size else 0.0)
+    if not grid.slice_step_known:
+        extents_mm[0] = None
+    length, height, width = grid.reordering_to(AXIAL_AXES)[0] if grid.in_patient_frame else range(3)
+    volume_ml = None if grid.voxel_ml is None else np.count_nonzero(mask.voxels) * grid.voxel_ml
+    return GlandSize(volume_ml, extents_mm[width], extents_mm[height], extents_mm[length])
