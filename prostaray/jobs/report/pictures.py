@@ -1,0 +1,118 @@
+"""Small pictures with contours. They show only the gland's surroundings: ultrasound frames carry burned-in names."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image as Pillow
+from skimage import measure
+
+from prostaray.geometry.image import AXIAL_AXES, Image
+from prostaray.geometry.metrics import Spacing, bounding_box
+
+MARGIN = 0.2  # of the gland's longest side, on every side
+SIDE = 1000  # contours are drawn on a square of this many units
+PATIENT_PLANES = ("axial", "coronal", "sagittal")
+STORED_PLANES = ("slice", "along a row", "along a column")
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    jpeg: bytes  # square; empty when there is no image to show
+    contours: Mapping[str, str] = field(default_factory=dict)  # SVG path data by name
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.jpeg) + sum(map(len, self.contours.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The part of a 2D image that is shown, centred on a square at its true proportions."""
+
+    box: tuple[slice, ...]
+    spacing_mm: np.ndarray
+
+    @staticmethod
+    def around(gland: np.ndarray, spacing_mm: Spacing) -> "Window":
+        """The whole image if the gland is empty."""
+        spacing = np.asarray(spacing_mm, dtype=float)
+        box = bounding_box(gland) if gland.any() else tuple(slice(0, size) for size in gland.shape)
+        longest_mm = max((side.stop - side.start) * step for side, step in zip(box, spacing, strict=True))
+        margins = np.ceil(MARGIN * longest_mm / spacing).astype(int)
+        sides = zip(box, margins, gland.shape, strict=True)
+        return Window(tuple(slice(max(s.start - m, 0), min(s.stop + m, size)) for s, m, size in sides), spacing)
+
+    @property
+    def _shape(self) -> np.ndarray:
+        return np.array([side.stop - side.start for side in self.box])
+
+    @property
+    def _share_of_square(self) -> np.ndarray:
+        extent_mm = self._shape * self.spacing_mm
+        return extent_mm / extent_mm.max()
+
+    def jpeg(self, values: np.ndarray, pixels: int) -> bytes:
+        crop = values[self.box].astype(np.float32)
+        low, high = np.percentile(crop, [0.5, 99.5])
+        grey = np.clip((crop - low) / (high - low or 1), 0, 1) * 255
+        height, width = np.maximum(np.round(self._share_of_square * pixels), 1).astype(int).tolist()
+        square = Pillow.new("L", (pixels, pixels))
+        resized = Pillow.fromarray(grey.astype(np.uint8)).resize((width, height), Pillow.Resampling.BICUBIC)
+        square.paste(resized, ((pixels - width) // 2, (pixels - height) // 2))
+        stream = io.BytesIO()
+        square.save(stream, "JPEG", quality=72, optimize=True)
+        return stream.getvalue()
+
+    def contour(self, mask: np.ndarray) -> str:
+        share = self._share_of_square
+        paths = []
+        # The edge is repeated, so that a contour which leaves the window is drawn open, not closed along it.
+        crop = np.pad(mask[self.box], 1, mode="edge")
+        for line in sorted(measure.find_contours(crop, 0.5), key=len)[-12:]:
+            corners = measure.approximate_polygon(line, 0.4) - 0.5
+            points = np.round(SIDE * (corners / self._shape * share + (1 - share) / 2)).astype(int)
+            paths.append("M" + " ".join(f"{x} {y}" for y, x in points.tolist()))
+        return "".join(paths)
+
+
+def draw(
+    caption: str, values: np.ndarray | None, masks: Mapping[str, np.ndarray], spacing_mm: Spacing, pixels: int = 160
+) -> Picture:
+    """Cropped around `masks["reference"]`. Where that is empty there is nothing safe to show but the contours."""
+    gland = masks["reference"]
+    window = Window.around(gland, spacing_mm)
+    jpeg = window.jpeg(values, pixels) if values is not None and gland.any() else b""
+    return Picture(caption, jpeg, {name: window.contour(mask) for name, mask in masks.items()})
+
+
+def draw_whole(caption: str, values: np.ndarray, pixels: int = 160) -> Picture:
+    """For an image that is cropped already."""
+    return Picture(caption, Window.around(np.ones(values.shape, bool), (1, 1)).jpeg(values, pixels))
+
+
+def draw_planes(reference: Image, predicted: Image, scan: Image | None) -> tuple[Picture, ...]:
+    """Three planes through the gland's middle, or one where the image has no third dimension to measure."""
+    grid = reference.grid
+    is_volume = grid.shape[0] > 1 and grid.slice_step_known
+    upright = is_volume and grid.in_patient_frame
+
+    def shown(image: Image) -> np.ndarray:
+        return image.reordered().voxels[::-1] if upright else image.voxels  # the head at the top
+
+    masks = {"reference": shown(reference), "predicted": shown(predicted)}
+    gland = masks["reference"] if masks["reference"].any() else masks["predicted"]
+    if not gland.any():
+        return ()
+    values = None if scan is None else shown(scan)
+    spacing = grid.spacing_mm[grid.reordering_to(AXIAL_AXES)[0]] if upright else grid.spacing_mm
+    pictures = []
+    for axis, caption in enumerate((PATIENT_PLANES if upright else STORED_PLANES)[: 3 if is_volume else 1]):
+        areas = np.count_nonzero(gland, axis=tuple(other for other in range(3) if other != axis))
+        middle = int(np.searchsorted(areas.cumsum(), areas.sum() / 2))
+        plane = None if values is None else values.take(middle, axis)
+        cuts = {name: mask.take(middle, axis) for name, mask in masks.items()}
+        pictures.append(draw(caption, plane, cuts, np.delete(spacing, axis)))
+    return tuple(pictures)
