@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from prostaray.data.cases import Case, Split
-from prostaray.data.names import case_name, collision_key, relative_path
+from prostaray.data.names import case_name, collision_key, is_within, relative_path
 from prostaray.data.options import parse_labels, parse_spacing
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
@@ -66,7 +66,7 @@ def _named(cases: list[Case], unnamed: list[Location], folder: Location) -> list
     for case in cases:
         name = case.name or case_name(case.image.name)
         if not case.name and counts[collision_key(name)] > 1:
-            inside = case.image.path.startswith(f"{folder.path}/")
+            inside = is_within(case.image, folder)
             path = relative_path(case.image, folder) if inside else f"{case.image.parent.name}/{case.image.name}"
             name = case_name(path).replace("/", "_")
         named.append(replace(case, name=name, subject=case.subject or name))

@@ -12,7 +12,7 @@ from prostaray.data.masks import read_mask
 from prostaray.data.names import collision_key
 from prostaray.data.scans import Scan, open_scan, readable
 from prostaray.errors import InputError
-from prostaray.geometry.image import Image
+from prostaray.geometry.image import Grid, Image
 
 MODALITIES = {"mr": "MR", "trus": "US"}
 PLAUSIBLE_GLAND_ML = (3, 500)
@@ -97,6 +97,17 @@ def check_cases(cases: Sequence[Case], facts: Sequence[Facts], method: Method | 
     return Findings(errors, warnings)
 
 
+def mr_problem(case: Case, grid: Grid) -> str | None:
+    if min(grid.shape) == 1:
+        return (
+            f"{case.image} is a single slice, and the MR method needs a volume. Give the whole scan; "
+            "2D images are for the ultrasound method (`train trus`)."
+        )
+    if not grid.slice_step_known:
+        return f"{case.image} does not state the step between its slices. Give --spacing-mm X,Y,Z."
+    return None
+
+
 def _inspect_scan(case: Case, scan: Scan, method: Method | None, facts: Facts) -> None:
     image, grid = scan.image, scan.image.grid
     facts.image_digest, facts.modality, facts.shape = image.digest(), scan.modality, tuple(grid.shape)
@@ -110,12 +121,8 @@ def _inspect_scan(case: Case, scan: Scan, method: Method | None, facts: Facts) -
     allowed = ["MR"] if method == "mr" else list(MODALITIES.values())
     if scan.modality is not None and scan.modality not in allowed:
         facts.errors.append(f"{case.image} is {scan.modality}, not {' or '.join(allowed)}. Leave it out.")
-    if method == "mr" and min(grid.shape) == 1:
-        facts.errors.append(
-            f"{case.image} is a single slice, and the MR method needs volumes. For 2D use `train trus`."
-        )
-    elif method == "mr" and not grid.slice_step_known:
-        facts.errors.append(f"{case.image} does not state the step between its slices. Give --spacing-mm X,Y,Z.")
+    if method == "mr" and (problem := mr_problem(case, grid)):
+        facts.errors.append(problem)
 
 
 def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) -> None:

@@ -10,8 +10,6 @@ from prostaray.data.scans import readable
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 
-__all__ = ["ReadOptions", "find_cases", "find_masks", "is_data_set", "mask_case", "read_cases"]
-
 TABLE_NAMES = ("cases.csv", "cases.parquet")
 NO_OPTIONS = ReadOptions()
 
@@ -26,7 +24,7 @@ def read_cases(data: str, options: ReadOptions = NO_OPTIONS) -> list[Case]:
 def find_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[str]]:
     """The cases that can be made out, and what is wrong with the rest."""
     with readable(data):
-        if table := _table(data):
+        if table := case_table(data):
             cases, problems = read_case_table(table)
         elif data.is_folder():
             cases, problems = _folder_cases(data, options), []
@@ -42,7 +40,7 @@ def find_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[s
 
 def is_data_set(data: Location) -> bool:
     """Whether it says which files are scans and which are masks, as a folder of loose files does not."""
-    if _table(data) or is_described(data):
+    if case_table(data) or is_described(data):
         return True
     files = names.visible_files(data) if data.is_folder() else []
     kinds = {names.is_named_as_mask(file) for file in files if names.is_raster(file)}
@@ -76,7 +74,7 @@ def find_masks(folder: Location, options: ReadOptions = NO_OPTIONS) -> dict[str,
     return masks
 
 
-def _table(data: Location) -> Location | None:
+def case_table(data: Location) -> Location | None:
     if data.is_folder():
         return next((data / name for name in TABLE_NAMES if (data / name).exists()), None)
     return data if names.suffix(data.name, names.TABLE_SUFFIXES) else None

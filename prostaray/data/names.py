@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
@@ -11,6 +12,7 @@ PICTURE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
 RASTER_SUFFIXES = MEDICAL_SUFFIXES + PICTURE_SUFFIXES
 DICOM_SUFFIXES = (".rtstruct.dcm", ".seg.dcm", ".dcm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+COMPANIONS = (".raw", ".zraw", ".raw.gz", ".json", *TABLE_SUFFIXES)  # beside images, and never DICOM
 MASK_ENDINGS = ("_segmentation", "_gt")
 MAP_ENDINGS = ("_probability", "_certainty")
 # File systems allow 255 bytes; the rest is for the suffixes that outputs get.
@@ -49,6 +51,17 @@ def is_named_as_map(location: Location) -> bool:
 
 def relative_path(location: Location, folder: Location) -> str:
     return location.path[len(folder.path) :].lstrip("/")
+
+
+def common_folder(files: Iterable[Location]) -> Location:
+    first, *others = sorted({file.parent for file in files})
+    while first.path.strip("/") and not all(is_within(other, first) for other in others):
+        first = first.parent
+    return first
+
+
+def is_within(location: Location, folder: Location) -> bool:
+    return f"{location.path}/".startswith(f"{folder.path.rstrip('/')}/")
 
 
 def visible_files(folder: Location) -> list[Location]:

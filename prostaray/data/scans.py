@@ -44,7 +44,8 @@ def open_scan(case: Case) -> Scan:
             series = series_of(case)
             raster = read_series(series)
     image = raster.grey(case.spacing_mm, case.channel)
-    return Scan(image, raster.grid if raster.pixel_size_known else image.grid, series)
+    is_placed = raster.pixel_size_known and (series is None or raster.grid.in_patient_frame)
+    return Scan(image, raster.grid if is_placed else image.grid, series)
 
 
 def read_raster(location: Location, as_labels: bool = False) -> Raster:

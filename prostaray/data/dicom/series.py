@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from prostaray.data.cases import Case
 from prostaray.data.dicom.files import Instance, is_dicom, parsing, read_instance
-from prostaray.data.names import visible_files
+from prostaray.data.names import common_folder, visible_files
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 
@@ -160,13 +160,6 @@ def choose_series(found: list[Series], pattern: str | None, source: object) -> S
         f"{source} holds {len(chosen) or 'no'} {wanted}. Choose one by description or number, with --series or "
         f"a `series` column: {listed}."
     )
-
-
-def common_folder(files: Iterable[Location]) -> Location:
-    first, *others = {file.parent for file in files}
-    while not all(f"{other.path}/".startswith(f"{first.path.rstrip('/')}/") for other in others):
-        first = first.parent
-    return first
 
 
 def _damage(file: Location) -> InputError:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from prostaray.data.cases import Case
 from prostaray.data.dicom.files import parsing
 from prostaray.data.dicom.labels import belongs_to, structure_names
-from prostaray.data.dicom.series import LABEL_MODALITIES, Series, choose_series, common_folder, sort_into_series
-from prostaray.data.names import MAX_NAME_BYTES, collision_key, relative_path, stem
+from prostaray.data.dicom.series import LABEL_MODALITIES, Series, choose_series, sort_into_series
+from prostaray.data.names import MAX_NAME_BYTES, collision_key, common_folder, is_within, relative_path, stem
 from prostaray.data.options import ReadOptions
 from prostaray.data.storage import Location
 from prostaray.data.structures import choose_structures
@@ -43,7 +43,7 @@ def study_cases(folder: Location, files: list[Location], options: ReadOptions, w
     cases = _with_subjects(drafts)
     # A study of nothing but damaged files must not pass as if it had not been there.
     for parent, broken in damaged_in.items():
-        if broken and not any(f"{parent.path}/".startswith(f"{case.image.path}/") for case in cases):
+        if broken and not any(is_within(parent, case.image) for case in cases):
             name = relative_path(broken[0], folder).replace("/", "_")
             cases.append(Case(name, name, broken[0]))
     return cases

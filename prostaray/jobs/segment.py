@@ -1,0 +1,150 @@
+"""`prostaray segment`: contour new scans."""
+
+import csv
+import json
+import sys
+import time
+from collections import Counter
+from contextlib import redirect_stdout
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from prostaray.data.cases import sweeps
+from prostaray.data.datasets import case_table
+from prostaray.data.inputs import find_scans
+from prostaray.data.storage import Location
+from prostaray.data.tables import read_csv, write_csv
+from prostaray.distributed.mapping import map_items
+from prostaray.errors import InputError
+from prostaray.jobs import segment_targets
+from prostaray.jobs.read_options import ChannelOption, SeriesOption, SpacingOption, read_options
+from prostaray.jobs.segment_scans import Result, SegmentScans
+from prostaray.jobs.segment_targets import FORMATS, Target
+
+RESULTS = "results.csv"
+LEADING_COLUMNS = ["input", "case", "status"]
+
+
+def segment(
+    inputs: Annotated[
+        list[str], typer.Argument(metavar="INPUT...", help="Image files, folders of them or of DICOM, or case tables.")
+    ],
+    out: Annotated[str, typer.Option(metavar="FILE_OR_DIR", help="A file, such as mask.nii.gz, or a folder.")],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="RUN_OR_FILE_OR_URI", help="Your own model. Without it, the packaged MR model."),
+    ] = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", metavar="NAME[,NAME]", help=f"{', '.join(FORMATS)}. Without it, the input's own."),
+    ] = None,
+    maps: Annotated[bool, typer.Option("--maps", help="Also write the probability and certainty maps.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")] = False,
+    address: Annotated[str | None, typer.Option(help="Spread the scans over this Ray cluster.")] = None,
+    spacing_mm: SpacingOption = None,
+    series: SeriesOption = None,
+    channel: ChannelOption = None,
+) -> None:
+    """Contour new scans with the packaged model or your own."""
+    options = read_options(spacing_mm, series, channel=channel)
+    kinds = segment_targets.parse_formats(formats or [])
+    to_file, destination = segment_targets.names_a_file(out), Location.parse(out)
+    sources = [Location.parse(source) for source in inputs]
+    stdout = sys.stdout
+    with redirect_stdout(sys.stderr):
+        # This brings in torch, which --help and a mistyped option need not wait for.
+        from prostaray.jobs.api import open_model
+
+        loaded = open_model(model)
+        cases = find_scans(sources, options, loaded.method)
+        if to_file:
+            targets = [segment_targets.file_target(cases, destination, kinds, maps)]
+        else:
+            targets = segment_targets.folder_targets(cases, destination, kinds, maps)
+        segment_targets.require_safe(targets)
+        table = destination / RESULTS
+        keeps_table = not to_file and (len(cases) > 1 or any(map(case_table, sources)) or table.exists())
+        earlier = _earlier_rows(table) if keeps_table else []
+        local_files = destination.is_local or any(case.image.is_local for case in cases)
+        results: list[Result] = []
+        started = time.monotonic()
+        try:
+            for batch in map_items(SegmentScans(loaded, maps), _by_sweep(targets), address, local_files):
+                for result in batch:
+                    results.append(result)
+                    if as_json or result["output"]:
+                        print(json.dumps(result) if as_json else _line(result), file=stdout, flush=True)
+                    _report(result, len(results), len(targets), time.monotonic() - started)
+        finally:
+            if keeps_table and results:
+                _merge(results, earlier, table)
+        if keeps_table:
+            counts = Counter(result["status"] for result in results)
+            flagged = sum(result["needs_review"] for result in results if not result["error"])
+            print(
+                f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed; {flagged} to review. See {table}"
+            )
+    if any(result["error"] for result in results):
+        raise typer.Exit(1)
+
+
+def _by_sweep(targets: list[Target]) -> list[list[Target]]:
+    """Loose files in different folders may share a name, so only positioned slices are grouped."""
+    positioned = {id(target.case): target for target in targets if target.case.position_mm is not None}
+    grouped = [[positioned[id(case)] for case in sweep] for sweep in sweeps(one.case for one in positioned.values())]
+    return grouped + [[target] for target in targets if target.case.position_mm is None]
+
+
+def _line(result: Result) -> str:
+    parts = [result["output"]]
+    if result["volume_ml"] is not None:
+        parts.append(f"{result['volume_ml']:.1f} ml")
+    if result["agreement"] is not None:
+        parts.append(f"agreement {result['agreement']:.2f}")
+    if result["shape_model_used"]:
+        parts.append("shape model used")
+    if result["series"]:
+        parts.append(f"from {result['series']}")
+    if result["status"] == "skipped":
+        parts.append("done before")
+    if result["needs_review"]:
+        parts.append(f"NEEDS REVIEW: {'; '.join(result['review_reasons'])}")
+    return "  ".join(parts)
+
+
+def _report(result: Result, count: int, total: int, elapsed_s: float) -> None:
+    if result["error"]:
+        print(f"Error: {result['error']}")
+    if result["trained_on"]:
+        print(f"Warning: the model was trained on {result['input']}, so this mask says nothing of its accuracy.")
+    if count < total and count % max(10, total // 100) == 0:
+        print(f"{count} of {total}, {timedelta(seconds=round(elapsed_s / count * (total - count)))} left")
+
+
+def _earlier_rows(table: Location) -> list[dict[str, str]]:
+    if not table.exists():
+        return []
+    try:
+        rows = read_csv(table)
+    except (UnicodeDecodeError, csv.Error):
+        rows = []
+    if not rows or list(rows[0])[: len(LEADING_COLUMNS)] != LEADING_COLUMNS:
+        raise InputError(f"{table} is not a table of `segment`'s results, so it is left alone. Choose another --out.")
+    return rows
+
+
+def _merge(results: list[Result], earlier: list[dict[str, str]], table: Location) -> None:
+    # Studies that share a folder share an input, and differ by case. Columns that the user added stay.
+    rows: dict[tuple[str, str], dict[str, object]] = {(row["input"], row["case"]): dict(row) for row in earlier}
+    for result in results:
+        row = {name: _cell(value) for name, value in result.items() if name not in ("outputs", "slices")}
+        rows.setdefault((result["input"], result["case"]), {}).update(row)
+    write_csv([rows[key] for key in sorted(rows)], table)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return "; ".join(value)
+    return str(value).lower() if isinstance(value, bool) else value
