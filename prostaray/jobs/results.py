@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pyarrow import parquet
 from prostaray import __version__
 from prostaray.data.storage import Location
 from prostaray.data.tables import write_csv
-from prostaray.errors import InputError
+from prostaray.errors import InputError, require_known_format
 from prostaray.jobs.report.page import Curves, render_report
 from prostaray.jobs.scoring import METRICS, CaseScore
 from prostaray.jobs.slice_scoring import FULL, UltrasoundResults
@@ -22,6 +23,7 @@ from prostaray.jobs.summary import levels_by_column, summarise_group, summarise_
 
 FORMAT_VERSION = 1
 UNGROUPED = "all"
+NONE: Mapping[Any, Any] = MappingProxyType({})
 METRICS_SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("case", "region")]
     + [(name, pa.float64()) for name in METRICS]
@@ -38,8 +40,8 @@ def write_results(
     title: str,
     headline_group: str,
     notes: Sequence[str] = (),
-    curves: Curves = {},
-    extra: Mapping[str, Any] = {},
+    curves: Curves = NONE,
+    extra: Mapping[str, Any] = NONE,
     ultrasound: UltrasoundResults | None = None,
 ) -> dict[str, Any]:
     """Returns the summary. summary.json is written last, so where it exists the other files do."""
@@ -65,7 +67,7 @@ def write_results(
     }
     summary = _as_json(summary)
 
-    rows = _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
+    rows = metrics_rows(scores)
     write_csv(rows, folder / "metrics.csv")
     with (folder / "metrics.parquet").writing() as path:
         parquet.write_table(pa.Table.from_pylist(rows, METRICS_SCHEMA), path)
@@ -77,6 +79,10 @@ def write_results(
     return summary
 
 
+def metrics_rows(scores: Sequence[CaseScore]) -> list[dict[str, Any]]:
+    return _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
+
+
 def read_summary(folder: Location) -> dict[str, Any]:
     file = folder / "summary.json"
     if not folder.is_folder() or not file.exists():
@@ -86,16 +92,11 @@ def read_summary(folder: Location) -> dict[str, Any]:
         )
     try:
         summary = json.loads(file.read_bytes())
-        later = summary["format_version"] > FORMAT_VERSION
+        require_known_format(summary["format_version"], FORMAT_VERSION, file)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{file} is damaged or was not written by prostaray. Score the masks with `prostaray evaluate`."
         ) from error
-    if later:
-        raise InputError(
-            f"{file} has format version {summary['format_version']}, and this prostaray reads up to {FORMAT_VERSION}. "
-            "Upgrade prostaray."
-        )
     return summary
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -37,6 +37,16 @@ class CaseScore:
         return self.regions["whole"]
 
     @property
+    def has_gland(self) -> bool:
+        return not math.isnan(self.whole["rvd"])
+
+    def in_section(self, section: str) -> "CaseScore":
+        """A single image lies wholly in its section of the sweep."""
+        return (
+            replace(self, regions={"whole": self.whole, section: self.whole} | dict(self.regions)) if section else self
+        )
+
+    @property
     def flagged(self) -> bool:
         return bool(self.review_reasons) or self.outcome in ("missed", "false contour")
 
@@ -50,14 +60,15 @@ def score_case(
     group: str = "",
     review_reasons: Sequence[str] = (),
     section: str = "",
+    from_base: bool | None = None,
 ) -> CaseScore:
-    """All images are on one grid. No prediction is a miss. `section` places a single image in its sweep."""
+    """All images are on one grid. No prediction is a miss.
+
+    `section` places a single image in its sweep. `from_base` says which way stored slices run, whatever the frame says.
+    """
     outcome = "missed" if predicted is None else outcome_of(reference.voxels, predicted.voxels)
     if predicted is None:
         predicted = Image(np.zeros(reference.grid.shape, bool), reference.grid)
-    rows = _rows(reference, predicted, outcome)
-    if section and reference.grid.shape[0] == 1:
-        rows[section] = rows["whole"]
     voxel_ml = reference.grid.voxel_ml if reference.grid.shape[0] > 1 else None
     reference_ml, predicted_ml = (
         None if voxel_ml is None else voxel_ml * int(np.count_nonzero(mask.voxels)) for mask in (reference, predicted)
@@ -68,12 +79,12 @@ def score_case(
         group=group,
         columns=dict(case.columns) | ({} if case.fold is None else {"fold": str(case.fold)}),
         outcome=outcome,
-        regions=rows,
+        regions=_rows(reference, predicted, outcome, from_base),
         reference_ml=reference_ml,
         predicted_ml=predicted_ml,
         review_reasons=tuple(review_reasons),
         pictures=draw_planes(reference, predicted, scan),
-    )
+    ).in_section(section)
 
 
 def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
@@ -82,14 +93,14 @@ def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
     return "false contour" if predicted.any() else "rightly empty"
 
 
-def _rows(reference: Image, predicted: Image, outcome: Outcome) -> dict[str, Row]:
+def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool | None) -> dict[str, Row]:
     grid = reference.grid
     is_stack = grid.shape[0] > 1
-    if is_stack and grid.in_patient_frame and grid.slice_step_known:
+    if from_base is None and is_stack and grid.in_patient_frame and grid.slice_step_known:
         reference, predicted = reference.reordered(AXIAL_AXES), predicted.reordered(AXIAL_AXES)
         grid = reference.grid
-    from_base = slice(None, None, 1 if regions.runs_from_base(grid) else -1)
-    truth, guess = reference.voxels[from_base], predicted.voxels[from_base]
+    step = 1 if (regions.runs_from_base(grid) if from_base is None else from_base) else -1
+    truth, guess = reference.voxels[::step], predicted.voxels[::step]
     zones = regions.zones(truth.any(axis=(1, 2)))
     slices = {name: zones == name for name in regions.SECTIONS if is_stack}
     unmeasured = dict.fromkeys(METRICS, math.nan)

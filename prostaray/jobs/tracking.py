@@ -16,7 +16,7 @@ from typing import Any, Self
 from prostaray.data.storage import Location
 from prostaray.jobs.mlflow_model import without_passwords
 from prostaray.jobs.results import read_summary
-from prostaray.jobs.tracking_record import PARENT, Record, RunRecord, digest, flatten
+from prostaray.jobs.tracking_record import PARENT, RECORD, Record, RunRecord, digest, flatten
 from prostaray.jobs.tracking_store import EmbeddedStore, Store, quiet_mlflow
 from prostaray.jobs.tracking_sync import MODEL, REPORT, Synchroniser
 
@@ -31,7 +31,7 @@ class Tracker:
 
     def __init__(self, folder: Location, name: str, params: Mapping[str, Any], *, send_pictures: bool = False) -> None:
         self._folder, self._name, self._params, self._send_pictures = folder, name, params, send_pictures
-        self._record_file = folder / "mlflow/record.json"
+        self._record_file = folder / RECORD
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._complete = self._warned = False

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 
+RECORD = "mlflow/record.json"
 PARENT = "run"
 
 

@@ -56,7 +56,7 @@ class Window:
 
     def jpeg(self, values: np.ndarray, pixels: int) -> bytes:
         crop = values[self.box].astype(np.float32)
-        low, high = np.percentile(crop, [0.5, 99.5])
+        low, high = np.percentile(crop, [1, 99])
         grey = np.clip((crop - low) / (high - low or 1), 0, 1) * 255
         height, width = np.maximum(np.round(self._share_of_square * pixels), 1).astype(int).tolist()
         square = Pillow.new("L", (pixels, pixels))
