@@ -21,7 +21,8 @@ def aligned(mask: Image, grid: Grid, source: object) -> Image:
     if not (mask.grid.in_patient_frame and grid.in_patient_frame):
         if mask.voxels.shape == tuple(grid.shape) and _same_spacing(mask.grid, grid):
             return Image(mask.voxels, grid)
-    elif start is not None:
+    # A crop differs in size. The same size at another place is a header gone wrong.
+    elif start is not None and turned.voxels.shape != tuple(grid.shape):
         indices = np.argwhere(turned.voxels) + start
         if ((indices >= 0) & (indices < grid.shape)).all():
             voxels = np.zeros(grid.shape, bool)

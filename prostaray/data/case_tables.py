@@ -96,7 +96,7 @@ def _rows(table: Location) -> tuple[Rows, str]:
         raise InputError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     readings = []
     for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text + "\n\n", newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
             rows = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(reader, 1)]
         except csv.Error as error:
@@ -106,7 +106,11 @@ def _rows(table: Location) -> tuple[Rows, str]:
             readings.append((rows[start:], delimiter))
     if not readings:
         raise _no_header(table)
-    return max(readings, key=lambda reading: len(reading[0][0][1]))
+    rows, delimiter = max(readings, key=lambda reading: len(reading[0][0][1]))
+    # The empty line added above comes back as a row, unless a quote swallowed the rest of the table.
+    if rows[-1][1]:
+        raise InputError(f"{table}, row {rows[-1][0]}: a quote is never closed. Check its quotes.")
+    return rows, delimiter
 
 
 def _parquet_rows(table: Location) -> tuple[Rows, str]:

@@ -142,7 +142,7 @@ def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) 
         )
     # Whichever axis the slices were drawn along, a skipped one parts the gland.
     for axis, others in enumerate([(1, 2), (0, 2), (0, 1)] if len(mask.voxels) > 1 else []):
-        if gaps := _gaps(mask.voxels.any(axis=others)):
+        if gaps := _gaps(np.asarray(mask.voxels.any(axis=others))):
             facts.warnings.append(
                 f"The mask {case.mask} has unlabelled slices inside the gland: {', '.join(map(str, gaps))} (along "
                 f"{'zyx'[axis]}, from 0). Contour or interpolate them, or remove stray voxels beyond them."

@@ -4,18 +4,19 @@ import gzip
 import math
 import os
 import re
+import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from prostaray.data.limits import check_physical_size, check_voxel_count
+from prostaray.data.limits import by, check_physical_size, check_voxel_count
 from prostaray.data.names import suffix
-from prostaray.data.rasters import Raster
+from prostaray.data.rasters import SPACING_RTOL, Raster
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
@@ -30,7 +31,10 @@ NOTES_KEY = "ITK_FileNotes"
 NO_FRAME_NOTE = "no patient frame"
 NO_STEP_NOTE = "no slice step"
 NIFTI_METRES = 1
+RAS_TO_LPS = np.diag([-1, -1, 1])
 READERS = {".nii": "NiftiImageIO", ".nii.gz": "NiftiImageIO", ".mha": "MetaImageIO", ".mhd": "MetaImageIO"}
+# The NRRD and MetaImage libraries keep state in globals, and data sets are read from threads.
+_ONE_READER = threading.Lock()
 
 Described = sitk.Image | sitk.ImageFileReader
 
@@ -58,9 +62,10 @@ def to_itk(image: Image) -> sitk.Image:
 def read_medical_file(location: Location) -> Raster:
     source = str(location)
     reader = sitk.ImageFileReader()
-    reader.SetImageIO(READERS.get(suffix(location.name), "NrrdImageIO"))
+    kind = READERS.get(suffix(location.name), "NrrdImageIO")
+    reader.SetImageIO(kind)
     try:
-        with _with_data_file(location) as path:
+        with _with_data_file(location) as path, nullcontext() if kind == "NiftiImageIO" else _ONE_READER:
             reader.SetFileName(str(path))
             reader.ReadImageInformation()
             grid = _grid(reader, source)
@@ -87,6 +92,9 @@ def _grid(image: Described, source: str) -> Grid:
     spacing_mm[:spatial] = image.GetSpacing()[:spatial]
     origin_mm[:spatial] = image.GetOrigin()[:spatial]
     direction[:spatial, :spatial] = np.reshape(image.GetDirection(), (rank, rank))[:spatial, :spatial]
+    if header.get("ITK_sform_corrected") == "YES":
+        # ITK's correction returns the rotation transposed, so take it from the file's own rows.
+        direction[:spatial, :spatial] = _sform(header)[:spatial, :spatial]
     if not np.isfinite(origin_mm).all():
         raise InputError(f"{source} has no valid origin. Export it again.")
     shape = (*size, 1, 1)[2::-1]
@@ -130,12 +138,23 @@ def _raster(image: sitk.Image, grid: Grid, source: str) -> Raster:
     return Raster(values.reshape(*grid.shape, -1), grid, source, colour=colour, header=_header(image))
 
 
+def _sform(header: dict[str, str]) -> np.ndarray:
+    """Its columns are the steps along x, y and z, in LPS millimetres."""
+    return RAS_TO_LPS @ np.array([header[f"srow_{axis}"].split()[:3] for axis in "xyz"], float)
+
+
 def _check_nifti(reader: sitk.ImageFileReader, path: Path, source: str) -> None:
     header = _header(reader)
     if int(header["xyzt_units"]) & 7 == NIFTI_METRES:
         raise InputError(f"{source} gives its spacing in metres. Save it with its geometry in millimetres.")
-    if header.get("ITK_sform_corrected") == "YES":
-        orthonormal(np.array([header[f"srow_{axis}"].split()[:3] for axis in "xyz"], float), source)
+    if header["sform_code"] != "0":
+        axes = [axis for axis, length in enumerate(reader.GetSize()[:3]) if length > 1]
+        pixdim_mm, sform_mm = np.abs(reader.GetSpacing())[axes], np.linalg.norm(_sform(header), axis=0)[axes]
+        if not np.allclose(pixdim_mm, sform_mm, rtol=SPACING_RTOL, atol=0.005):
+            raise InputError(
+                f"{source} states two spacings: {by(pixdim_mm)} mm in pixdim and {by(sform_mm)} mm in its sform. "
+                "Save it again with the right one in both."
+            )
     # ITK fills what a cut-off file lacks with zeros, and says nothing.
     expected = int(float(header["vox_offset"])) + math.prod(reader.GetSize()) * int(header["bitpix"]) // 8
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:

@@ -32,7 +32,8 @@ def paired_cases(folder: Location, files: list[Location]) -> list[Case]:
         names = [path.replace("/", "_") for path in pairs]
     cases = []
     for name, (path, pair) in zip(names, pairs.items(), strict=True):
-        image = pair.get(False) or folder / f"{path}{suffix(pair[True].name)}"
+        # Without a file of that name, the scan is a folder of DICOM, or missing.
+        image = pair.get(False) or folder / path
         camus = re.match(r"patient\d+(?=_[24]CH_)", name)
         cases.append(Case(name, camus[0] if camus else name, image, pair.get(True)))
     return cases
@@ -109,7 +110,7 @@ def _t2_channel(description: dict[str, Any], folder: Location) -> int:
 
 
 def _gland_labels(description: dict[str, Any], structure: str | None, folder: Location) -> Labels | None:
-    """Zones are merged. Among other organs the gland is chosen by name; if it cannot be, the masks will ask."""
+    """Zones are merged. Other labels may lie inside the gland or beside it, so their masks will ask the user."""
     names: dict[tuple[int, ...], str] = {}
     for key, value in description.get("labels", {}).items():
         # The Decathlon maps numbers to names; nnU-Net 2 maps names to a number or a region's numbers.
@@ -120,6 +121,7 @@ def _gland_labels(description: dict[str, Any], structure: str | None, folder: Lo
     zones = [ZONE.fullmatch(re.sub(r"[_-]", " ", name.lower())) for name in names.values()]
     if structure is None and (all(zones) or len(names) == 1):
         return "all" if names else None
-    if structure is None and "prostate" not in map(str.lower, names.values()):
-        return None
-    return sum(choose_structures(names, structure, folder / DESCRIPTION), ())
+    if structure is not None:
+        return sum(choose_structures(names, structure, folder / DESCRIPTION), ())
+    every = set(sum(names, ()))
+    return "all" if any(name.lower() == "prostate" and set(own) == every for own, name in names.items()) else None

@@ -84,7 +84,8 @@ def segment(
             counts = Counter(result["status"] for result in results)
             flagged = sum(result["needs_review"] for result in results if not result["error"])
             print(
-                f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed; {flagged} to review. See {table}"
+                f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed; "
+                f"{flagged} to review. See {table}"
             )
     if any(result["error"] for result in results):
         raise typer.Exit(1)

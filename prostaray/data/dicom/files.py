@@ -96,6 +96,8 @@ def parsing(source: object) -> Iterator[None]:
 
 
 def is_dicom(location: Location) -> bool:
+    if location.name.lower().endswith((".dcm", ".ima")):
+        return True
     with location.reading() as path, path.open("rb") as stream:
         start = stream.read(132)
     # Some archives leave out the preamble, and start at a low element of group 0008.

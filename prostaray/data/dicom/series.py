@@ -17,7 +17,7 @@ from prostaray.errors import InputError
 LABEL_MODALITIES = ("RTSTRUCT", "SEG")
 # Prostate scans are tilted to the rectal wall, by up to about 40 degrees.
 MIN_AXIAL_COSINE = np.sqrt(0.5)
-T2_WORD = re.compile(r"(?<![a-z]{2})t2(?![*\d]|.?star|.?map)", re.IGNORECASE)
+T2_WORD = re.compile(r"t2(?!\d|d(?![a-z]))", re.IGNORECASE)
 OTHER_WORD = re.compile(
     r"adc|dwi|diff|dce|dyn|locali[sz]er|scout|survey|t2.?(\*|star|map)|(?<![a-z])(t1|pd|loc|stir|spair|spir|fs)(?![a-v])",
     re.IGNORECASE,
@@ -105,6 +105,8 @@ def sort_into_series(files: Iterable[Location]) -> tuple[list[Series], list[Loca
                 if "DirectoryRecordSequence" in header:
                     continue
                 series_uid = header.SeriesInstanceUID
+                if "Image Storage" in header.SOPClassUID.name and not header.get("Columns"):
+                    raise EOFError
                 # Each ultrasound picture or loop, and each set of labels, stands alone.
                 is_loose = header.get("Modality") == "US" and "ImagePositionPatient" not in header
                 alone = is_loose or header.get("Modality") in LABEL_MODALITIES

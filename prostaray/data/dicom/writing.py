@@ -163,5 +163,6 @@ def _reference(frame: Frame) -> Dataset:
 
 def _item(**attributes: Any) -> Dataset:
     item = Dataset()
-    item.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
     return item

@@ -1,0 +1,76 @@
+import pytest
+from PIL import Image as Pillow
+
+from prostaray.geometry.image import Image
+from prostaray.jobs.cli import run
+from tests.data.dicom_files import PRIVATE, write_series, write_structure_set
+from tests.data.images import ORIENTATIONS, saved, scan_and_mask
+
+
+def check(capsys, *arguments):
+    return run(["check", *map(str, arguments)]), capsys.readouterr().out
+
+
+def test_every_problem_is_listed_in_one_pass(tmp_path, capsys):
+    for seed in range(6):
+        scan, mask = scan_and_mask(seed)
+        if seed == 4:
+            mask.voxels[3] = False
+        saved(scan, tmp_path / f"{seed}.nii")
+        saved(Image(mask.voxels & (seed != 5), mask.grid), tmp_path / f"m{seed}.nii")
+    saved(scan_and_mask(0)[0].reordered(ORIENTATIONS[9]), tmp_path / "copy.nrrd")
+    rows = [
+        "case,subject,image,mask,split,site",
+        "first,A,0.nii,m0.nii,train,north",
+        "twin,B,copy.nrrd,m0.nii,test,north",
+        "before,C,1.nii,m1.nii,train,south",
+        "after,C,2.nii,m2.nii,test,south",
+        "swapped,D,3.nii,m2.nii,train,south",
+        "gap,E,4.nii,m4.nii,train,south",
+        "empty,F,5.nii,m5.nii,train,south",
+        "gone,G,no.nii,neither.nii,train,south",
+        "typo,H,0.nii,m0.nii,trian,south",
+    ]
+    (tmp_path / "cases.csv").write_text("\n".join(rows))
+    status, text = check(capsys, tmp_path / "cases.csv", "--method", "mr")
+    assert status == 1
+    for expected in [
+        "Error: Leakage: first (",
+        "Error: Leakage: subject C is in more than one split: train (before) and test (after)",
+        "Error: swapped: The mask",
+        "Warning: gap: The mask",
+        "unlabelled slices inside the gland: 3 ",
+        "Error: empty: The mask",
+        "no.nii does not exist",
+        "neither.nii does not exist",
+        "row 10 (typo)",
+        "north (2), south (6)",
+        "7 errors, 1 warning",
+    ]:
+        assert expected in text
+
+
+def test_empty_slices_are_valid_for_ultrasound_and_a_gap_warns(tmp_path, capsys):
+    scan, mask = scan_and_mask()
+    mask.voxels[3] = False
+    rows = ["subject,image,mask,position"]
+    for index in range(8):
+        Pillow.fromarray(scan.voxels[index].astype("uint16")).save(tmp_path / f"s{index}.png")
+        Pillow.fromarray(mask.voxels[index]).save(tmp_path / f"m{index}.png")
+        rows.append(f"A,s{index}.png,m{index}.png,{index * 5}")
+    (tmp_path / "cases.csv").write_text("\n".join(rows))
+    status, text = check(capsys, tmp_path, "--spacing-mm", "0.2", "--method", "trus")
+    assert status == 0 and "Warning: s3:" in text and "0 errors, 1 warning" in text
+    status, text = check(capsys, tmp_path, "--spacing-mm", "0.2", "--method", "mr")
+    assert status == 1 and "single slice" in text
+
+
+@pytest.mark.parametrize(("modality", "expected"), [("MR", "MR series 4 't2_tse_tra' (1)"), ("CT", "is CT, not MR")])
+def test_a_dicom_export_is_summed_up_without_its_identifiers(tmp_path, capsys, modality, expected):
+    scan, mask = scan_and_mask()
+    write_series(scan, tmp_path / "one", Modality=modality)
+    write_structure_set({"Prostate": mask}, tmp_path / "one", tmp_path / "one" / "rs.dcm")
+    status, text = check(capsys, tmp_path)
+    assert status == (modality != "MR") and expected in text
+    assert f"Gland volume, ml  {mask.voxels.sum() * 0.012:.1f}" in text
+    assert not any(secret in text for secret in PRIVATE.values())
