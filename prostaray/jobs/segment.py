@@ -29,7 +29,7 @@ LEADING_COLUMNS = ["input", "case", "status"]
 
 def segment(
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="Image files, folders of them or of DICOM, or case tables.")
+        list[str], typer.Argument(metavar="INPUT", help="Image files, folders of them or of DICOM, or case tables.")
     ],
     out: Annotated[str, typer.Option(metavar="FILE_OR_DIR", help="A file, such as mask.nii.gz, or a folder.")],
     model: Annotated[

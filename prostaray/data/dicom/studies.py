@@ -33,9 +33,11 @@ def study_cases(folder: Location, files: list[Location], options: ReadOptions, w
         images = [series for series in study if series.is_image]
         for group in _groups(images, options.series):
             own = [file for series in group for file in series.files]
-            is_picture = group[0].modality == "US" and len(own) == 1
-            place = own[0] if is_picture else common_folder(file for series in images for file in series.files)
-            own += [file for parent in {file.parent for file in own} for file in damaged_in[parent] if not is_picture]
+            named_by_file = len(own) == 1 and (group[0].modality == "US" or own[0].parent == folder)
+            place = own[0] if named_by_file else common_folder(file for series in images for file in series.files)
+            own += [
+                file for parent in {file.parent for file in own} for file in damaged_in[parent] if not named_by_file
+            ]
             masks = _label_files(study, group[0], options.structure) if with_masks and len(group) == 1 else []
             name = (stem(relative_path(place, folder)) or stem(place.name)).replace("/", "_")
             case = Case(name, "", place, dicom_files=tuple(own))

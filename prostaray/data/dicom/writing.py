@@ -3,12 +3,12 @@
 import warnings
 from copy import deepcopy
 from datetime import datetime
-from importlib.metadata import version
 from typing import Any
 
 from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
+from prostaray import __version__
 from prostaray.data.dicom.files import parsing
 from prostaray.data.dicom.series import Series
 from prostaray.data.dicom.volumes import Frame, ordered_frames
@@ -65,7 +65,7 @@ def write_rtstruct(mask: Image, series: Series, destination: Location) -> None:
         InstanceNumber=1,
         OperatorsName="",
         Manufacturer=PRODUCT,
-        SoftwareVersions=version(PRODUCT),
+        SoftwareVersions=__version__,
         StructureSetLabel=PRODUCT,
         StructureSetDate=f"{now:%Y%m%d}",
         StructureSetTime=f"{now:%H%M%S}",
@@ -116,7 +116,7 @@ def write_seg(mask: Image, series: Series, destination: Location) -> None:
         segmented_property_type=codes.SCT.Prostate,
         algorithm_type="AUTOMATIC",
         algorithm_identification=highdicom.AlgorithmIdentificationSequence(
-            PRODUCT, codes.DCM.ArtificialIntelligence, version(PRODUCT)
+            PRODUCT, codes.DCM.ArtificialIntelligence, __version__
         ),
     )
     # Its warnings quote the patient's name.
@@ -133,7 +133,7 @@ def write_seg(mask: Image, series: Series, destination: Location) -> None:
             instance_number=1,
             manufacturer=PRODUCT,
             manufacturer_model_name=PRODUCT,
-            software_versions=version(PRODUCT),
+            software_versions=__version__,
             device_serial_number="0",
             content_label="PROSTATE",
             omit_empty_frames=False,
