@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
 from prostaray import __version__
+from prostaray.data.cases import Method
 from prostaray.data.storage import Location
 from prostaray.errors import InputError, require_known_format
 from prostaray.models.hardware import best_device, keep_freed_memory
@@ -26,7 +27,6 @@ from prostaray.models.trus.settings import TrusSettings
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 PACKAGED = Location.parse(Path(__file__).parent / "packaged")
-Method = Literal["mr", "trus"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,9 @@ def load_model(location: Location) -> Model:
     if (folder / "model" / DESCRIPTION).exists():
         folder = folder / "model"
     if not ((folder / DESCRIPTION).exists() and (folder / WEIGHTS).exists()):
-        raise InputError(f"{location} holds no model. Give a finished run, or a folder with {DESCRIPTION} and {WEIGHTS}.")
+        raise InputError(
+            f"{location} holds no model. Give a finished run, or a folder with {DESCRIPTION} and {WEIGHTS}."
+        )
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         require_known_format(description["format_version"], FORMAT_VERSION, folder)

@@ -40,6 +40,11 @@ class Location:
         return self._at(posixpath.normpath(posixpath.join(self.path, relative)))
 
     @property
+    def address(self) -> str:
+        """Whole, for `parse`. Messages leave the options out."""
+        return f"{self}?{self.query}" if self.query else str(self)
+
+    @property
     def is_local(self) -> bool:
         return not self.scheme
 

@@ -5,12 +5,13 @@ Arrays are always (slice, row, column); a 2D image has one slice. Patient points
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 # Slices run to the head, rows to the back, columns to the patient's left.
 AXIAL_AXES = np.eye(3)[:, ::-1]
+_ORDERS = np.array(list(permutations(range(3))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Grid:
     def reordering_to(self, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The order of array axes, and which of them then to reverse, that comes closest to `axes`."""
         cosines = axes.T @ self.axes
-        order = linear_sum_assignment(-np.abs(cosines))[1]
+        order = _ORDERS[np.abs(cosines)[np.arange(3), _ORDERS].sum(1).argmax()]
         return order, cosines[np.arange(3), order] < 0
 
 

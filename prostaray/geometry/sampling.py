@@ -90,7 +90,9 @@ class Volume:
         below = depth.floor().clamp_(max=max(slices - 2, 0))
         y = indices[1].clamp_(0, rows - 1).add_(below, alpha=rows).mul_(2 / max(height - 1, 1)).sub_(1)
         x = indices[2].mul_(2 / max(columns - 1, 1)).sub_(1)
-        pair = F.grid_sample(tall, torch.stack([x, y]).movedim(0, -1)[None], padding_mode="border", align_corners=True)[0]
+        pair = F.grid_sample(tall, torch.stack([x, y]).movedim(0, -1)[None], padding_mode="border", align_corners=True)[
+            0
+        ]
         return pair[0].lerp_(pair[1], depth.sub_(below))
 
 

@@ -78,7 +78,10 @@ class ShapeModel:
             matched_mean, matched_basis = _at(mean, places), _at(basis, places)
             factor, shift = _similarity(matched_mean + coefficients @ matched_basis, target, weights)
             weighted = matched_basis.conj() * weights
-            gram, wanted = (weighted @ matched_basis.T).real, (weighted @ ((target - shift) / factor - matched_mean)).real
+            gram, wanted = (
+                (weighted @ matched_basis.T).real,
+                (weighted @ ((target - shift) / factor - matched_mean)).real,
+            )
             coefficients = np.linalg.solve(gram + 1e-9 * np.eye(len(basis)), wanted).clip(-limits, limits)
             fitted = factor * (mean + coefficients @ basis) + shift
             if slide:

@@ -5,7 +5,7 @@ from importlib import import_module
 
 import typer
 
-from prostaray.errors import InputError
+from prostaray.errors import InputError, Interrupted
 
 COMMANDS = {
     "segment": "Contour new scans with the packaged model or your own.",
@@ -35,6 +35,9 @@ def run(arguments: list[str]) -> int:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except Interrupted as stop:
+        print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        return 128 + stop.signal_number
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0

@@ -41,5 +41,7 @@ def dice_loss(logits: Tensor, target: Tensor, average: Average, cross_entropy: f
     logits, target = logits.float(), target.float()
     probability = logits.sigmoid()
     entropy = F.binary_cross_entropy_with_logits(logits, target)
-    overlap, total, entropy = average(torch.stack([(probability * target).mean(), (probability + target).mean(), entropy]))
+    overlap, total, entropy = average(
+        torch.stack([(probability * target).mean(), (probability + target).mean(), entropy])
+    )
     return 1 - 2 * overlap / (total + 1e-6) + cross_entropy * entropy

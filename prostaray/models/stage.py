@@ -36,7 +36,8 @@ class Stage(ABC):
         if own := with_prefix_removed(self.name, earlier):
             network.load_state_dict(own)
 
-    def errors(self, network: Any, examples: Sequence[Any], device: torch.device) -> np.ndarray:
+    def validate(self, network: Any, examples: Sequence[Any], device: torch.device) -> dict[str, np.ndarray]:
+        """Figures for each example, NaN where it has none. Sampling follows the first."""
         raise TypeError(f"the {self.name} stage has no epochs")
 
     def trained(self, weights: Weights, device: torch.device) -> Any:

@@ -100,14 +100,20 @@ def _train_stage(plan: Plan, surroundings: Surroundings, state: State, peers: Pe
         yield
 
 
-def _validate(plan: Plan, stage: Stage, network: nn.Module, surroundings: Surroundings, state: State) -> np.ndarray | None:
-    errors = stage.errors(network.eval(), [surroundings.examples[i] for i in plan.validation], surroundings.device)
+def _validate(
+    plan: Plan, stage: Stage, network: nn.Module, surroundings: Surroundings, state: State
+) -> np.ndarray | None:
+    figures = stage.validate(network.eval(), [surroundings.examples[i] for i in plan.validation], surroundings.device)
     network.train()
-    _record(state, "validation HD mm", float(errors.mean()), plan)
-    return surroundings.probabilities(plan, errors) if plan.adaptive else None
+    for name, values in figures.items():
+        if not np.isnan(values).all():
+            _record(state, f"validation {name}", float(np.nanmean(values)), plan)
+    return surroundings.probabilities(plan, np.nan_to_num(next(iter(figures.values())))) if plan.adaptive else None
 
 
 def _record(state: State, curve: str, value: float, plan: Plan) -> None:
     if not math.isfinite(value):
-        raise InputError(f"Training diverged: {plan.name}'s {curve} is {value} at step {state.step}. Lower its learning_rate.")
+        raise InputError(
+            f"Training diverged: {plan.name}'s {curve} is {value} at step {state.step}. Lower its learning_rate."
+        )
     state.curves.setdefault(curve, []).append((state.step, value))

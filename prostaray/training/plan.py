@@ -10,6 +10,7 @@ import torch
 
 from prostaray.models.hardware import Precision
 from prostaray.models.stage import Batch, Stage, Weights
+from prostaray.training.state import State
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,9 @@ class Plan:
     @property
     def steps(self) -> int:
         return sum(stage.schedule.steps for stage in self.stages)
+
+    def steps_done(self, state: State) -> int:
+        return sum(stage.schedule.steps for stage in self.stages[: state.stage]) + state.step
 
     def key(self, stage: Stage) -> tuple[int, ...]:
         return self.seed, zlib.crc32(self.name.encode()), zlib.crc32(stage.name.encode())

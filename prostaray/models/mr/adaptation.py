@@ -61,7 +61,9 @@ def deformable_step(shape: np.ndarray, targets: Targets, stiffness: float, ancho
     sphere = icosphere()
     columns = (3 * sphere.triangles[:, :, None] + np.arange(3)).ravel()
     entries = np.tile(targets.directions / 3, 3).ravel()
-    projection = sparse.csr_array((entries, columns, np.arange(0, len(columns) + 1, 9)), (len(targets.points), shape.size))
+    projection = sparse.csr_array(
+        (entries, columns, np.arange(0, len(columns) + 1, 9)), (len(targets.points), shape.size)
+    )
     internal = sparse.kron(stiffness * sphere.laplacian + anchor * sparse.eye_array(len(shape)), sparse.eye_array(3))
     weighted = projection.T * targets.weights
     gaps = (targets.directions * (targets.points - sphere.centring @ shape)).sum(1)

@@ -88,20 +88,27 @@ class LocatorStage(_DenseStage):
         half = LOCATOR_MM * LOCATOR_SHAPE / 2 * np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.07, 3))
         centre = example.extent.centre_mm + half * rng.uniform(-0.7, 0.7, 3)
         if rng.random() < 0.2:
-            centre = example.coarse.origin_mm + example.coarse.shape * example.coarse.spacing_mm * rng.uniform(0.1, 0.9, 3)
+            centre = example.coarse.origin_mm + example.coarse.shape * example.coarse.spacing_mm * rng.uniform(
+                0.1, 0.9, 3
+            )
         points = Box(centre, half, LOCATOR_SHAPE).points(device, rng)
         seen = torch.as_tensor(_field_of_view(LOCATOR_SHAPE, rng, 0.15, 0.3), device=device)
         gain, bias = spread(rng.normal(0, 0.25, (2, 3, 3, 3)), LOCATOR_SHAPE, device)
         image = example.coarse.on_slices(*points)
         seen = seen * (image != 0)
         image = image * (gain + rng.normal(0, 0.2)).exp() + bias + noise_like(image, rng) * rng.uniform(0, 0.25)
-        return {"image": (image * seen).half()[None], "mask": (example.coarse_mask.on_slices(*points) * seen).half()[None]}
+        return {
+            "image": (image * seen).half()[None],
+            "mask": (example.coarse_mask.on_slices(*points) * seen).half()[None],
+        }
 
     def predict(self, networks: Sequence[nn.Module], contrast: Volume, device: torch.device) -> Volume:
         """The networks' mean probability over the whole scan."""
         extent = contrast.shape * contrast.spacing_mm
         shape = np.maximum(np.ceil(extent / LOCATOR_MM / SHAPE_MULTIPLE).astype(int) * SHAPE_MULTIPLE, LOCATOR_SHAPE)
-        box = Box(contrast.origin_mm + (extent - contrast.spacing_mm) / 2, LOCATOR_MM * shape / 2, tuple(shape.tolist()))
+        box = Box(
+            contrast.origin_mm + (extent - contrast.spacing_mm) / 2, LOCATOR_MM * shape / 2, tuple(shape.tolist())
+        )
         image = contrast.on_slices(*box.points(device))
         mean = torch.stack([_probabilities(network, image[None])[0] for network in networks]).mean(0)
         return box.holding((mean * (image != 0)).cpu().numpy())
@@ -131,7 +138,9 @@ class GlandStage(_DenseStage):
         image = image + noise_like(image, rng) * rng.uniform(0, 0.28)
         return {"image": image.half()[None], "mask": (example.mask.on_slices(*points) * seen).half()[None]}
 
-    def predict(self, views: Sequence[tuple[nn.Module, bool]], image: Volume, box: Box, device: torch.device) -> np.ndarray:
+    def predict(
+        self, views: Sequence[tuple[nn.Module, bool]], image: Volume, box: Box, device: torch.device
+    ) -> np.ndarray:
         """A probability map in the box for each (network, mirrored) view."""
         values = _standardised(image.on_slices(*box.points(device)))[None]
         maps = [

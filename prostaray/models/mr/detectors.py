@@ -102,7 +102,9 @@ class DesignedFeatures(nn.Module):
         reach = slice(skip, DEPTH - 5 - skip)
         inside, outside, offsets = sides[:, :-3][:, reach], sides[:, 3:][:, reach], offsets[reach]
         gradient = outside - inside
-        damped = torch.stack([gradient * g * (g + gradient.abs()) / (g * g + gradient**2) / g for g in self.SATURATIONS], 1)
+        damped = torch.stack(
+            [gradient * g * (g + gradient.abs()) / (g * g + gradient**2) / g for g in self.SATURATIONS], 1
+        )
         accepted = [torch.stack([(v > low) & (v < high) for low, high in self.INTERVALS], 1) for v in (inside, outside)]
         both = (accepted[0][:, :, None] & accepted[1][:, None]).flatten(1, 2)
         responses = (torch.cat([damped, -damped], 1)[:, :, None] * both[:, None]).flatten(1, 2)

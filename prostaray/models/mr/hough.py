@@ -60,5 +60,9 @@ def locate(contrast: Volume, table: np.ndarray) -> tuple[np.ndarray, float]:
         spectrum = (torch.fft.rfftn(voters, size) * torch.fft.rfftn(kernel, size)).sum(0)
         votes = torch.fft.irfftn(spectrum, size)[tuple(slice(REACH_CELLS, REACH_CELLS + n) for n in shape)].numpy()
         if votes.max() > best[0]:
-            best = (votes.max(), contrast.origin_mm + cell_mm * np.array(np.unravel_index(votes.argmax(), votes.shape)), radius)
+            best = (
+                votes.max(),
+                contrast.origin_mm + cell_mm * np.array(np.unravel_index(votes.argmax(), votes.shape)),
+                radius,
+            )
     return best[1], float(best[2])

@@ -44,7 +44,9 @@ class PublishedDesign:
         self.adaptation, self.device = settings.adaptation, device
         self.table = np.mean([weights["hough_table"].float().numpy() for weights in members], axis=0)
         self.shapes = [weights["mean_shape"].double().numpy() for weights in members]
-        self.coarse, self.fine = ([fused(stage.trained(weights, device)) for weights in members] for stage in stages(settings))
+        self.coarse, self.fine = (
+            [fused(stage.trained(weights, device)) for weights in members] for stage in stages(settings)
+        )
 
     def outline(self, scan: Scan) -> Outline:
         """Each fold adapts its own mesh. Vertices correspond, so their median outvotes a fold that strays."""
@@ -63,12 +65,18 @@ class PublishedDesign:
         masks = [voxelise(vertices, icosphere().triangles, grid) for vertices in indices]
         return Outline(np.median(meshes, axis=0), agreement=mean_pairwise_dice(masks))
 
-    def _adapted(self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module) -> np.ndarray:
+    def _adapted(
+        self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module
+    ) -> np.ndarray:
         settings = self.adaptation
         for _ in range(settings.affine_iterations):
-            vertices = affine_step(shape, vertices, self._targets(image, vertices, COARSE, coarse), settings.affine_stiffness)
+            vertices = affine_step(
+                shape, vertices, self._targets(image, vertices, COARSE, coarse), settings.affine_stiffness
+            )
         for _ in range(settings.iterations):
-            vertices = deformable_step(posed(shape, vertices), self._targets(image, vertices, FINE, fine), settings.stiffness)
+            vertices = deformable_step(
+                posed(shape, vertices), self._targets(image, vertices, FINE, fine), settings.stiffness
+            )
         return vertices
 
     def _targets(self, image: Volume, vertices: np.ndarray, probe: Probe, detector: nn.Module) -> Targets:

@@ -81,5 +81,3 @@ def _local_contrast(volume: Volume) -> Volume:
     floor = 0.3 * around + 0.02
     contrast = 2.5 * np.log((values + floor) / (around + floor))
     return Volume(contrast.astype(np.float32), volume.spacing_mm, volume.origin_mm)
-
-

@@ -71,7 +71,9 @@ class BoundaryStage(Stage):
         along = rng.uniform(-self.probe.capture_mm, self.probe.capture_mm, count)
 
         line = on_mesh[:, None] + turned[:, None] * CORRECTION_MM[:, None]
-        correction = (example.mask.at(line, device, zero_outside=True) - 0.5).sum(1) * (CORRECTION_MM[1] - CORRECTION_MM[0])
+        correction = (example.mask.at(line, device, zero_outside=True) - 0.5).sum(1) * (
+            CORRECTION_MM[1] - CORRECTION_MM[0]
+        )
         distances = correction - as_floats(along, device)
 
         frames, mirrored, scale = frames_along(turned), False, 1.0
@@ -92,7 +94,9 @@ class BoundaryStage(Stage):
         }
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
-        return network.loss(batch["subvolumes"].float(), batch["triangles"], batch["mirrored"], batch["distances"], average)
+        return network.loss(
+            batch["subvolumes"].float(), batch["triangles"], batch["mirrored"], batch["distances"], average
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from prostaray.models.settings import Preset, Schedule, Settings, bounded
 @dataclass(frozen=True)
 class Cascade(Settings):
     locator: Schedule = Schedule(steps=500, batch=4)
-    gland: Schedule = Schedule(steps=3000, batch=2)
+    gland: Schedule = Schedule(steps=2200, batch=4)
     boundary: Schedule = Schedule(steps=1200, batch=8)
     triangles_per_case: int = bounded(64, ge=2, le=1280)
-    widths: tuple[int, int, int, int] = (24, 48, 64, 96)
+    widths: tuple[int, int, int, int] = (16, 32, 64, 96)
     box_slices: int = bounded(24, ge=8, le=128, multiple_of=4)
     box_pixels: int = bounded(64, ge=32, le=256, multiple_of=16)
 
@@ -22,8 +22,8 @@ class Refinement(Settings):
     """How the cascade's boundary network moves the dense stage's surface."""
 
     iterations: int = bounded(2, ge=0)
-    stiffness: float = bounded(0.6, gt=0)
-    anchor: float = bounded(0.5, gt=0)
+    stiffness: float = bounded(1.2, gt=0)
+    anchor: float = bounded(0.3, gt=0)
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,8 @@ def preset(name: Preset) -> MrSettings:
     return MrSettings()
 
 
-def for_fine_tuning(settings: MrSettings) -> MrSettings:
-    cascade, published = settings.cascade, settings.published
-    cascade = replace(
-        cascade, locator=cascade.locator.gentler(), gland=cascade.gland.gentler(), boundary=cascade.boundary.gentler()
-    )
-    published = replace(published, coarse=published.coarse.gentler(), fine=published.fine.gentler())
-    return replace(settings, cascade=cascade, published=published)
+def for_fine_tuning(source: MrSettings, budget: MrSettings) -> MrSettings:
+    """The source's networks, on a gentle share of the budget's schedules."""
+    cascade = {name: getattr(budget.cascade, name).gentler() for name in ("locator", "gland", "boundary")}
+    published = {name: getattr(budget.published, name).gentler() for name in ("coarse", "fine")}
+    return replace(source, cascade=replace(source.cascade, **cascade), published=replace(source.published, **published))

@@ -1,4 +1,4 @@
-"""Affinities between images, by a convolutional autoencoder with a self-expression layer, and sampling by them.
+"""Affinities between images, by a convolutional autoencoder with a self-expression layer.
 
 Γ is N x N on paper. Here each image is expressed by its nearest neighbours among other subjects' images, so Γ is an
 N x k table, its diagonal is zero by construction, and memory is linear in N.
@@ -39,7 +39,11 @@ class Autoencoder(nn.Module):
         self.decoder = nn.Sequential(
             nn.Linear(latent, int(np.prod(flat))),
             nn.Unflatten(1, flat),
-            *(layer for a, b in ((32, 32), (32, 16), (16, 1)) for layer in (nn.ReLU(), nn.ConvTranspose2d(a, b, 4, 2, 1))),
+            *(
+                layer
+                for a, b in ((32, 32), (32, 16), (16, 1))
+                for layer in (nn.ReLU(), nn.ConvTranspose2d(a, b, 4, 2, 1))
+            ),
         )
 
     def encode(self, images: Tensor) -> Tensor:
@@ -129,7 +133,9 @@ class SelfExpressionStage(_ThumbnailStage):
         device = network.latents.device
         for first in range(0, len(examples), ROWS_AT_ONCE):
             images = np.stack([case.thumbnail for case in examples[first : first + ROWS_AT_ONCE]])
-            network.latents[first : first + len(images)] = network.autoencoder.encode(torch.tensor(images, device=device))
+            network.latents[first : first + len(images)] = network.autoencoder.encode(
+                torch.tensor(images, device=device)
+            )
         subjects = torch.tensor([case.subject for case in examples], device=device)
         network.neighbours.copy_(nearest_other_subjects(network.latents, subjects, network.gamma.shape[1]))
         ratio = self.settings.sparsity / self.settings.self_expression
@@ -164,12 +170,3 @@ def affinity_matrix(gamma: np.ndarray, neighbours: np.ndarray) -> sparse.csr_arr
 def learned_affinities(weights: Weights) -> sparse.csr_array:
     own = with_prefix_removed(SelfExpressionStage.name, weights)
     return affinity_matrix(own["gamma"].numpy(), own["neighbours"].numpy())
-
-
-def sampling_probabilities(
-    affinities: sparse.csr_array, validation: np.ndarray, errors: np.ndarray, training: np.ndarray, uniform_share: float
-) -> np.ndarray:
-    """Equation 3, p(j) ∝ Σ C(i, j) e(i) over validation images i, with a uniform share so that none is forgotten."""
-    pull = (errors.astype(np.float64) @ affinities[validation])[training]
-    uniform = np.full(len(training), 1 / len(training))
-    return uniform_share * uniform + (1 - uniform_share) * pull / pull.sum() if pull.sum() > 0 else uniform

@@ -1,7 +1,7 @@
 """Training and running the segmentation networks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from prostaray.geometry.components import heaviest_component
-from prostaray.geometry.metrics import hausdorff_mm
+from prostaray.geometry.metrics import dice, hausdorff_mm
 from prostaray.models.augmentation import noise_like, rotation_2d, spread
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
@@ -29,7 +29,7 @@ _KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), 
 
 def probabilities(network: nn.Module, pixels: Tensor) -> Tensor:
     rows, columns = pixels.shape[1:]
-    padded = F.pad(pixels, (0, -columns % 16, 0, -rows % 16))
+    padded = F.pad(pixels, (0, -columns % 32, 0, -rows % 32))
     with autocast(pixels.device):
         logits = torch.cat([network(part) for part in padded.split(max(PIXELS_A_PASS // (rows * columns), 1))])
     return logits[:, :rows, :columns].float().sigmoid()
@@ -67,17 +67,30 @@ class CnnStage(Stage):
         return dice_loss(network(batch["image"].float()), batch["mask"], average, self.settings.cross_entropy)
 
     @torch.no_grad()
-    def errors(self, network: Any, examples: Sequence[Example], device: torch.device) -> np.ndarray:
-        """Hausdorff distances in millimetres, capped. A slice that is rightly empty has none."""
-        size, errors, remaining = self.settings.window, [], iter(examples)
+    def validate(self, network: Any, examples: Sequence[Example], device: torch.device) -> dict[str, np.ndarray]:
+        size, rows, remaining = self.settings.window, [], iter(examples)
         while chunk := list(islice(remaining, 64)):
             images = torch.stack([window(torch.tensor(case.pixels), case.centre, size)[0] for case in chunk])
             predicted = probabilities(network, images.to(device).float()).cpu().numpy() > 0.5
-            for case, mask in zip(chunk, predicted, strict=True):
+            for case, mask in zip(chunk, map(heaviest_component, predicted), strict=True):
                 reference = window(torch.tensor(case.mask), case.centre, size)[0].numpy() > 127
-                errors.append(hausdorff_mm(heaviest_component(mask), reference, np.ones(2)))
-        return np.minimum(errors, MAX_ERROR_WINDOWS * size) * (self.settings.pixel_mm or 1)
+                rightly_empty = not (mask.any() or reference.any())
+                rows.append(
+                    [np.nan] * 2 if rightly_empty else [hausdorff_mm(mask, reference, (1, 1)), dice(mask, reference)]
+                )
+        distances, overlaps = np.transpose(rows)
+        return {
+            "HD mm": np.minimum(distances, MAX_ERROR_WINDOWS * size) * (self.settings.pixel_mm or 1),
+            "DSC": overlaps,
+        }
 
 
 def fold_stage(settings: Network) -> CnnStage:
     return CnnStage(settings, settings.schedule, -(-settings.schedule.steps // settings.epochs))
+
+
+def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
+    """One network with as many steps as all the folds together."""
+    return CnnStage(
+        settings, replace(settings.schedule, steps=folds * settings.schedule.steps), standard_unet=name == "unet"
+    )

@@ -53,7 +53,9 @@ class Ensemble:
             maps = self._in_window(pixels, centre, 2 * size)
         maps *= _in_main_body(maps.mean(0))
         return [
-            Prediction(one.mean(0), mean_pairwise_dice(list(one > 0.5)), image.grid.shape[1:], image.grid.spacing_mm[1:])
+            Prediction(
+                one.mean(0), mean_pairwise_dice(list(one > 0.5)), image.grid.shape[1:], image.grid.spacing_mm[1:]
+            )
             for one in maps.swapaxes(0, 1)
         ]
 
@@ -66,7 +68,9 @@ class Ensemble:
 
 
 def _reaches_edge(masks: np.ndarray, centre: np.ndarray, size: int) -> bool:
-    return masks.any() and bool(np.abs(np.argwhere(heaviest_component(masks))[:, 1:] + 0.5 - centre).max() > size / 2 - 2)
+    return masks.any() and bool(
+        np.abs(np.argwhere(heaviest_component(masks))[:, 1:] + 0.5 - centre).max() > size / 2 - 2
+    )
 
 
 def _in_main_body(probability: np.ndarray) -> np.ndarray:

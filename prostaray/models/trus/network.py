@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from prostaray.models.layers import Residual, Unit
 
 KERNELS = (3, 5, 7, 9, 11)
-DIRECT_WIDTH, FORWARDED_WIDTH = 8, 8
+DIRECT_WIDTH, FORWARDED_WIDTH = 16, 16
 
 
 def _sized_like(features: Tensor, other: Tensor) -> Tensor:
@@ -26,20 +26,20 @@ class MultiScaleNetwork(nn.Module):
 
     def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.direct = nn.ModuleList(Unit(1, DIRECT_WIDTH, (k, k), s) for k, s in zip(KERNELS, strides, strict=True))
+        direct = zip([widths[0], *[DIRECT_WIDTH] * 4], KERNELS, strides, strict=True)
+        self.direct = nn.ModuleList(Unit(1, width, (size, size), stride) for width, size, stride in direct)
         self.forwarding, self.down = nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(widths):
             # The scale just above is the main path, and keeps its width.
             outputs = [width if finer == level - 1 else FORWARDED_WIDTH for finer in range(level)]
             ratios = [strides[level] // stride for stride in strides[:level]]
             self.forwarding.append(nn.ModuleList(map(nn.Conv2d, widths, outputs, ratios, ratios)))
-            mix = Unit(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level or width != DIRECT_WIDTH else nn.Identity()
+            mix = Unit(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level else nn.Identity()
             self.down.append(nn.Sequential(mix, _residual(width, 1 if level < 2 else 2)))
         ratios = [coarse // fine for fine, coarse in zip(strides, strides[1:], strict=False)]
         self.transposed = nn.ModuleList(map(nn.ConvTranspose2d, widths[1:], widths, ratios, ratios))
         self.up = nn.ModuleList(_residual(width, 1) for width in widths[:-1])
-        self.bottom = _residual(widths[-1], 2)
-        self.head = nn.Conv2d(widths[0], 1, 1)
+        self.head = nn.Sequential(nn.Conv2d(widths[0], strides[0] ** 2, 1), nn.PixelShuffle(strides[0]))
 
     def forward(self, images: Tensor) -> Tensor:
         scales: list[Tensor] = []
@@ -47,7 +47,7 @@ class MultiScaleNetwork(nn.Module):
             own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
             finer = [_sized_like(conv(scale), own) for conv, scale in zip(forwarding, scales, strict=True)]  # type: ignore[call-overload]
             scales.append(down(torch.cat([own, *finer], 1) if finer else own))
-        features = self.bottom(scales.pop())
+        features = scales.pop()
         for level in reversed(range(len(scales))):
             features = self.up[level](scales[level] + _sized_like(self.transposed[level](features), scales[level]))
         return self.head(features)[:, 0]
@@ -63,7 +63,9 @@ class StandardUNet(nn.Module):
             return nn.Sequential(Unit(inputs, outputs, (3, 3)), Unit(outputs, outputs, (3, 3)))
 
         self.down = nn.ModuleList(map(double, (1, *widths), widths))
-        self.transposed = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in zip(widths, widths[1:], strict=False))
+        self.transposed = nn.ModuleList(
+            nn.ConvTranspose2d(b, a, 2, 2) for a, b in zip(widths, widths[1:], strict=False)
+        )
         self.up = nn.ModuleList(double(2 * width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 1, 1)
 

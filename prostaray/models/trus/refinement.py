@@ -67,9 +67,14 @@ def build_shape_models(contours: Iterable[tuple[str, np.ndarray]]) -> ShapeModel
 
 
 def shapes_to_weights(shapes: ShapeModels) -> Weights:
-    return {f"{name}.{part}": torch.tensor(value) for name, model in shapes.items() for part, value in vars(model).items()}
+    return {
+        f"{name}.{part}": torch.tensor(value) for name, model in shapes.items() for part, value in vars(model).items()
+    }
 
 
 def shapes_from_weights(weights: Weights) -> ShapeModels:
     names = sorted({key.partition(".")[0] for key in weights})
-    return {name: ShapeModel(*(weights[f"{name}.{part}"].numpy() for part in ("mean", "modes", "variances"))) for name in names}
+    return {
+        name: ShapeModel(*(weights[f"{name}.{part}"].numpy() for part in ("mean", "modes", "variances")))
+        for name in names
+    }

@@ -21,10 +21,14 @@ PLAUSIBLE_WINDOWS = 1.2
 
 
 class TrusSegmenter:
-    def __init__(self, settings: TrusSettings, members: Sequence[Weights], shared: Weights, device: torch.device) -> None:
+    def __init__(
+        self, settings: TrusSettings, members: Sequence[Weights], shared: Weights, device: torch.device
+    ) -> None:
         self.settings = settings
         stage = fold_stage(settings.network)
-        self.ensemble = Ensemble([fused(stage.trained(weights, device)) for weights in members], settings.network, device)
+        self.ensemble = Ensemble(
+            [fused(stage.trained(weights, device)) for weights in members], settings.network, device
+        )
         self.shapes = shapes_from_weights(with_prefix_removed("shapes", shared))
 
     def segment(
@@ -42,19 +46,28 @@ class TrusSegmenter:
         return [results[index] for index in sorted(results)]
 
     def finish(
-        self, predictions: Sequence[Prediction], view: Grid, stored: Grid, maps: bool = False, may_be_empty: bool = False
+        self,
+        predictions: Sequence[Prediction],
+        view: Grid,
+        stored: Grid,
+        maps: bool = False,
+        may_be_empty: bool = False,
     ) -> Segmentation:
         def as_stored(slices: Sequence[np.ndarray]) -> np.ndarray:
             return Image(np.stack(slices), view).reordered(stored.axes).voxels
 
-        masks, refined = zip(*(final_mask(one, self.settings.thresholds, self.shapes) for one in predictions), strict=True)
+        masks, refined = zip(
+            *(final_mask(one, self.settings.thresholds, self.shapes) for one in predictions), strict=True
+        )
         areas = [np.count_nonzero(mask) for mask in masks]
         agreement = float(np.average([one.agreement for one in predictions], weights=areas if any(areas) else None))
         outcomes = tuple(
             SliceOutcome(one.agreement, used, one.agreement < MIN_AGREEMENT)
             for one, used in zip(predictions, refined, strict=True)
         )
-        reasons = self._shape_reasons(np.stack(masks), view) if any(areas) else [] if may_be_empty else ["no sign of a gland"]
+        reasons = (
+            self._shape_reasons(np.stack(masks), view) if any(areas) else [] if may_be_empty else ["no sign of a gland"]
+        )
         if agreement < MIN_AGREEMENT:
             reasons.append(f"the folds disagree (DSC {agreement:.2f} between them)")
         return Segmentation(
@@ -63,7 +76,9 @@ class TrusSegmenter:
             agreement,
             outcomes[:: -1 if stored.reordering_to(view.axes)[1][0] else 1],
             as_stored([at_full_size(one.probability, one.shape) for one in predictions]) if maps else None,
-            as_stored([at_full_size(certainty_map(one.probability), one.shape) for one in predictions]) if maps else None,
+            as_stored([at_full_size(certainty_map(one.probability), one.shape) for one in predictions])
+            if maps
+            else None,
         )
 
     def _shape_reasons(self, masks: np.ndarray, view: Grid) -> list[str]:

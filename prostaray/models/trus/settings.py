@@ -8,22 +8,21 @@ from prostaray.models.settings import Preset, Schedule, Settings, bounded
 Five = tuple[int, int, int, int, int]
 Baseline = Literal["shape", "unet", "single"]
 Sweep = Literal["auto", "base_first", "apex_first"]
-Objective = Literal["hd", "hd_tail", "dsc"]
 
 
 @dataclass(frozen=True)
 class Network(Settings):
-    window: int = bounded(128, ge=32, le=1024, multiple_of=16)  # pixels across a training crop
+    window: int = bounded(128, ge=32, le=1024, multiple_of=32)  # pixels across a training crop
     pixel_mm: float | None = bounded(None, gt=0)  # chosen from the data if not given
-    strides: Five = (1, 2, 4, 8, 16)
-    widths: Five = (8, 24, 32, 48, 64)
+    strides: Five = (2, 4, 8, 16, 32)
+    widths: Five = (16, 32, 48, 64, 64)
     cross_entropy: float = bounded(1.0, ge=0)  # added to the Dice loss
     schedule: Schedule = Schedule(steps=3000, batch=12)
     epochs: int = bounded(10, gt=0)
 
     def __post_init__(self) -> None:
-        if min(self.widths) < 1 or self.strides[0] != 1 or sorted(set(self.strides)) != list(self.strides):
-            raise ValueError("widths must be positive, and strides must rise from 1")
+        if min(self.widths) < 1 or self.strides[0] not in (1, 2) or sorted(set(self.strides)) != list(self.strides):
+            raise ValueError("widths must be positive, and strides must rise from 1 or 2")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class TrusSettings(Settings):
 def preset(name: Preset) -> TrusSettings:
     if name == "tiny":
         return TrusSettings(
-            Network(window=48, widths=(8, 8, 16, 16, 24), schedule=Schedule(100, 8), epochs=2),
+            Network(window=64, widths=(8, 16, 16, 16, 16), schedule=Schedule(100, 8), epochs=2),
             Affinity(16, 16, 8, autoencoder=Schedule(40, 32, "adam", 3e-3, 0), joint=Schedule(20, 32, "adam", 1e-3, 0)),
         )
     if name == "gpu":
@@ -93,7 +92,7 @@ def preset(name: Preset) -> TrusSettings:
     if name == "paper":
         slow, fast = (Schedule(1, batch, "adam", rate, 0, anneal=False) for batch, rate in ((8, 1e-4), (64, 1e-3)))
         return TrusSettings(
-            Network(496, None, (1, 2, 3, 4, 5), (16, 32, 48, 64, 80), cross_entropy=0, schedule=slow),
+            Network(512, None, (1, 2, 3, 4, 5), (16, 32, 48, 64, 80), cross_entropy=0, schedule=slow),
             Affinity(128, autoencoder=fast, joint=fast),
             Sampling(uniform_share=0.05),
             network_passes=200,
@@ -102,6 +101,7 @@ def preset(name: Preset) -> TrusSettings:
     return TrusSettings()
 
 
-def for_fine_tuning(settings: TrusSettings) -> TrusSettings:
-    network = replace(settings.network, schedule=settings.network.schedule.gentler(), epochs=3)
-    return replace(settings, network=network, network_passes=None)
+def for_fine_tuning(source: TrusSettings, budget: TrusSettings) -> TrusSettings:
+    """The source's network and pixel size, on a gentle share of the budget's schedule."""
+    network = replace(source.network, schedule=budget.network.schedule.gentler(), epochs=3)
+    return replace(budget, network=network, network_passes=budget.network_passes and budget.network_passes // 10)

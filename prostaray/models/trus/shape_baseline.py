@@ -23,7 +23,9 @@ MAX_TRAINING_SLICES = 1500
 
 def _profiles(pixels: np.ndarray, contour: np.ndarray, step: float, reach: int) -> np.ndarray:
     """(landmark, shift, sample), each with zero mean and about unit length."""
-    points = contour[:, None] + normals(contour)[:, None] * step * np.arange(-PROFILE - reach, PROFILE + reach + 1)[:, None]
+    points = (
+        contour[:, None] + normals(contour)[:, None] * step * np.arange(-PROFILE - reach, PROFILE + reach + 1)[:, None]
+    )
     values = ndimage.map_coordinates(pixels, points.T, order=1, mode="nearest").T
     windows = np.lib.stride_tricks.sliding_window_view(values, 2 * PROFILE + 1, axis=1)
     centred = windows - windows.mean(2, keepdims=True)
@@ -41,12 +43,18 @@ class ShapeBaseline:
 
     @staticmethod
     def of(examples: Sequence[Example], pixel_mm: float) -> "ShapeBaseline":
-        traced = ((case, contour_of(case.mask > 127, np.ones(2))) for case in examples[:: len(examples) // MAX_TRAINING_SLICES + 1])
+        traced = (
+            (case, contour_of(case.mask > 127, np.ones(2)))
+            for case in examples[:: len(examples) // MAX_TRAINING_SLICES + 1]
+        )
         pairs = [(case.pixels.astype(np.float32), contour) for case, contour in traced if contour is not None]
         start = np.mean([contour - np.array(pixels.shape) / 2 for pixels, contour in pairs], axis=0)
         steps = np.array(STEPS) * np.linalg.norm(start - start.mean(0), axis=1).mean()
         seen = np.array(
-            [[_profiles(ndimage.gaussian_filter(p, step / 2), contour, step, 0)[:, 0] for p, contour in pairs] for step in steps]
+            [
+                [_profiles(ndimage.gaussian_filter(p, step / 2), contour, step, 0)[:, 0] for p, contour in pairs]
+                for step in steps
+            ]
         )
         spread = seen - seen.mean(1, keepdims=True)
         covariances = np.einsum("lnpi,lnpj->lpij", spread, spread) / len(pairs) + 1e-3 * np.eye(2 * PROFILE + 1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from prostaray.errors import InputError
 from prostaray.geometry.image import AXIAL_AXES, Image
 from prostaray.geometry.sampling import resized
-from prostaray.models.trus.settings import Sweep
+from prostaray.models.trus.settings import Sweep, TrusSettings
 
 # A large gland fills this share of the training window.
 GLAND_SHARE = 0.5
@@ -22,7 +22,11 @@ def upright(image: Image, sweep: Sweep = "auto") -> Image:
     """Slices from the base to the apex. A volume of axial slices in a patient frame is turned to the axial view."""
     grid, axes = image.grid, image.grid.axes.copy()
     axial = grid.reordering_to(AXIAL_AXES)[0][0]
-    if grid.in_patient_frame and grid.shape[0] > 1 and (axial == 0 or grid.spacing_mm[axial] > 1.2 * grid.spacing_mm[0]):
+    if (
+        grid.in_patient_frame
+        and grid.shape[0] > 1
+        and (axial == 0 or grid.spacing_mm[axial] > 1.2 * grid.spacing_mm[0])
+    ):
         axes = AXIAL_AXES * [-1, 1, 1]
         if sweep != "auto":
             axes[:, 0] = grid.axes[:, axial]
@@ -48,13 +52,16 @@ def working_pixels(image: Image, pixel_mm: float) -> Tensor:
 def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.ndarray]:
     """A square around `centre` and its corner. It stays inside the image where it can, and is padded where not."""
     shape = np.array(pixels.shape[-2:])
-    corner = np.where(shape > size, np.clip(np.rint(centre - size / 2), 0, shape - size), (shape - size) // 2).astype(int)
+    corner = np.where(shape > size, np.clip(np.rint(centre - size / 2), 0, shape - size), (shape - size) // 2).astype(
+        int
+    )
     after = corner + size - shape
     return F.pad(pixels, (-corner[1], after[1], -corner[0], after[0])), corner
 
 
 @dataclass(frozen=True)
 class Survey:
+    slices: int
     pixel_mm: float
     field_mm: float
     gland_mm: float
@@ -63,7 +70,12 @@ class Survey:
 def survey(mask: Image) -> Survey:
     spacing = mask.grid.spacing_mm[1:]
     spans = [np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))]
-    return Survey(float(spacing.min()), float((mask.grid.shape[1:] * spacing).max()), float((spans * spacing).max()))
+    return Survey(
+        len(mask.voxels),
+        float(spacing.min()),
+        float((mask.grid.shape[1:] * spacing).max()),
+        float((spans * spacing).max()),
+    )
 
 
 def choose_pixel_mm(surveys: Sequence[Survey], size: int) -> float:
@@ -83,12 +95,15 @@ class Example:
     thumbnail: np.ndarray
 
 
-def examples_of(image: Image, mask: Image, first: int, subject: int, pixel_mm: float, size: int, thumbnail: int) -> list[Example]:
+def examples_of(image: Image, mask: Image, first: int, subject: int, settings: TrusSettings) -> list[Example]:
     """One for each slice of an upright image, numbered from `first`."""
-    pixels = working_pixels(image, pixel_mm)
+    assert settings.network.pixel_mm
+    pixels, thumbnail = working_pixels(image, settings.network.pixel_mm), settings.affinity.size
     masks = resized(torch.tensor(mask.voxels, dtype=torch.float32), pixels.shape[1:]).numpy()
     inside = np.argwhere(masks > 0.5)[:, 1:]
     centre = inside.mean(0) + 0.5 if len(inside) else np.array(pixels.shape[1:]) / 2
-    thumbnails = resized(window(pixels, centre, size)[0], (thumbnail, thumbnail)).half().numpy()
+    thumbnails = resized(window(pixels, centre, settings.network.window)[0], (thumbnail, thumbnail)).half().numpy()
     stored = zip(pixels.half().numpy(), np.rint(masks * 255).astype(np.uint8), thumbnails, strict=True)
-    return [Example(first + i, subject, one, its_mask, centre, small) for i, (one, its_mask, small) in enumerate(stored)]
+    return [
+        Example(first + i, subject, one, its_mask, centre, small) for i, (one, its_mask, small) in enumerate(stored)
+    ]

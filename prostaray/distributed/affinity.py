@@ -1,0 +1,31 @@
+"""The one actor that holds the affinity matrix C for all folds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import ray
+from scipy import sparse
+
+from prostaray.distributed.cluster import beside_driver
+from prostaray.models.trus.sampling import sampling_probabilities
+
+
+# It keeps nothing of any fold, so Ray can build it anew from its arguments and repeat a call.
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
+class AffinityActor:
+    def __init__(self, affinities: sparse.csr_array, uniform_share: float) -> None:
+        self.affinities, self.uniform_share = affinities, uniform_share
+
+    def probabilities(self, validation: np.ndarray, errors: np.ndarray, training: np.ndarray) -> np.ndarray:
+        return sampling_probabilities(self.affinities, validation, errors, training, self.uniform_share)
+
+
+@contextmanager
+def affinity_actor(affinities: sparse.csr_array, uniform_share: float) -> Iterator[Any]:
+    actor = AffinityActor.options(scheduling_strategy=beside_driver()).remote(affinities, uniform_share)  # type: ignore[attr-defined]
+    try:
+        yield actor
+    finally:
+        ray.kill(actor)

@@ -1,0 +1,139 @@
+"""Starting Ray on this machine, or joining a cluster, and finding out what it can offer."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray._private import ray_constants, state
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from prostaray.distributed.mapping import in_ray_job
+from prostaray.errors import InputError
+from prostaray.models.hardware import usable_cores
+
+OBJECT_STORE_SHARE = 0.3
+UNLIMITED_NODES = 10_000
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """Joins a cluster only by `address` or inside a Ray job, never one that happens to run here."""
+    if ray.is_initialized():
+        yield
+    elif address or in_ray_job():
+        if address and "://" in address:
+            raise InputError(f"--address takes the head's HOST:PORT. To reach {address}, use `ray job submit`.")
+        try:
+            ray.init(address or os.environ["RAY_ADDRESS"], **_QUIET)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+    else:
+        with own_cluster():
+            yield
+
+
+@contextmanager
+def own_cluster(**options: Any) -> Iterator[None]:
+    """A cluster for this process alone, on loopback, behind a token, that contacts nothing."""
+    # Socket paths are limited to about 100 bytes, which macOS's own temporary folder would use up.
+    parent = os.environ.get("RAY_TMPDIR", "/tmp")
+    with tempfile.TemporaryDirectory(prefix="prostaray-", dir=parent, ignore_cleanup_errors=True) as folder:
+        # A head asks three cloud metadata addresses who it is, unless its home holds this file.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        # Workers get the real home back, for the credentials in it.
+        worker_environment = {"env_vars": {"HOME": str(Path.home())}}
+        options = {"num_cpus": _cores(), "object_store_memory": int(_memory() * OBJECT_STORE_SHARE)} | options
+        try:
+            with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+                ray.init(
+                    "local",
+                    include_dashboard=False,
+                    _temp_dir=folder,
+                    runtime_env=worker_environment,
+                    **_QUIET,
+                    **options,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _cores() -> int:
+    """Ray reads a container's quota, but not the affinity mask that Slurm and taskset set."""
+    return max(1, min(usable_cores(), int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def _memory() -> int:
+    """Ray reads a container's limit, but not that of a control group below the root, which Slurm sets."""
+    limits = [psutil.virtual_memory().total, ray._common.utils.get_system_memory()]
+    membership = Path("/proc/self/cgroup")
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        group = Path("/sys/fs/cgroup", line.rpartition(":")[2].lstrip("/"))
+        files = [folder / "memory.max" for folder in (group, *group.parents)]
+        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
+    return min(limits)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The most that the cluster has, or that its autoscaler may start."""
+
+    cpus: int
+    gpus: int
+    node_cpus: int  # of the largest machine
+    single_node: bool
+
+
+def capacity() -> Capacity:
+    running = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    autoscaler = state.state.get_cluster_config()
+    groups = autoscaler.node_group_configs if autoscaler else []
+    possible = [
+        (dict(g.resources), g.max_count if g.max_count >= 0 else UNLIMITED_NODES) for g in groups if g.max_count
+    ]
+
+    def most(resource: str) -> int:
+        return int(max(sum(node.get(resource, 0) * count for node, count in nodes) for nodes in (running, possible)))
+
+    node_cpus = int(max(node.get("CPU", 0) for node, _ in running + possible))
+    return Capacity(most("CPU"), most("GPU"), node_cpus, len(running) == 1 and sum(n for _, n in possible) <= 1)
+
+
+def beside_driver() -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+
+
+def driver_is_on_head() -> bool:
+    here = ray.get_runtime_context().get_node_id()
+    return any(node["NodeID"] == here and "node:__internal_head__" in node["Resources"] for node in ray.nodes())

@@ -1,0 +1,62 @@
+"""Ray Tune over settings that need no training."""
+
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ray import tune
+from ray.tune.search.basic_variant import BasicVariantGenerator
+
+from prostaray.distributed.cluster import environment
+
+Values = dict[str, Any]
+# Tune's own Ctrl-C handler would return the trials so far as if they were all.
+_SWITCHES = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "RAY_AIR_NEW_OUTPUT": "0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    values: Values
+    scores: np.ndarray  # what `score` returned for them
+
+
+def _trial(values: Values, score: Callable[[Values], np.ndarray]) -> None:
+    tune.report({"scores": score(values).tolist()})
+
+
+def search(
+    score: Callable[[Values], np.ndarray],
+    space: Mapping[str, Sequence[Any]],
+    first: list[Values],
+    trials: int,
+    seed: int,
+) -> list[Trial]:
+    """Tries `first`, then random points of `space`. Returns each distinct point once, in that order."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, environment(_SWITCHES):
+        results = tune.Tuner(
+            tune.with_parameters(_trial, score=score),
+            param_space={
+                name: tune.choice([*choices, *{point[name] for point in first} - {*choices}])
+                for name, choices in space.items()
+            },
+            tune_config=tune.TuneConfig(
+                search_alg=BasicVariantGenerator(points_to_evaluate=list(first), random_state=seed),
+                num_samples=max(trials, len(first)),
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=folder, verbose=0, failure_config=tune.FailureConfig(max_failures=3)
+            ),
+        ).fit()
+        if results.errors:
+            raise results.errors[0]
+        distinct: dict[str, Trial] = {}
+        for result in sorted(
+            (results[index] for index in range(len(results))), key=lambda r: (r.metrics or {})["trial_id"]
+        ):
+            assert result.config and result.metrics
+            values = {name: result.config[name] for name in space}
+            distinct.setdefault(repr(values), Trial(values, np.array(result.metrics["scores"])))
+    return list(distinct.values())

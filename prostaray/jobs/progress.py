@@ -1,0 +1,46 @@
+"""Progress with the time left, on stderr: a bar in a terminal, a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import Progress
+
+T = TypeVar("T")
+LINE_SECONDS, ESTIMATE_SECONDS = 30, 120
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes the amount done so far."""
+    console, started = Console(stderr=True), time.monotonic()
+    with Progress(
+        console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=ESTIMATE_SECONDS
+    ) as bar:
+        task, said_at = bar.add_task(label, total=total), started
+
+        def update(done: int) -> None:
+            nonlocal said_at
+            bar.update(task, completed=done)
+            left = bar.tasks[0].time_remaining
+            if not console.is_terminal and left and time.monotonic() - said_at > LINE_SECONDS:
+                said_at = time.monotonic()
+                say(f"{label}: {done / total:.0%}, about {timedelta(seconds=round(left))} left")
+
+        yield update
+    say(f"{label}: done in {timedelta(seconds=round(time.monotonic() - started))}")
+
+
+def tracked(label: str, items: Iterable[T], total: int) -> Iterator[T]:
+    with progress(label, total) as update:
+        for done, item in enumerate(items, 1):
+            yield item
+            update(done)

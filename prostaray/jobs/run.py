@@ -1,0 +1,141 @@
+"""An open run, and the steps that both methods take in it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from prostaray.data.cases import Case
+from prostaray.data.checks import MODALITIES
+from prostaray.data.model_files import Model
+from prostaray.data.outputs import write_mask
+from prostaray.data.runs import RunFolder
+from prostaray.distributed.datasets import Shared
+from prostaray.distributed.folds import train_folds
+from prostaray.distributed.mailbox import Update
+from prostaray.distributed.mapping import map_items
+from prostaray.errors import InputError
+from prostaray.geometry.image import Image
+from prostaray.jobs.cohort import Cohort
+from prostaray.jobs.config import RunSettings
+from prostaray.jobs.progress import progress, tracked
+from prostaray.jobs.results import write_results
+from prostaray.jobs.scoring import CaseScore
+from prostaray.jobs.tracking import Tracker
+from prostaray.models.mr.settings import MrSettings
+from prostaray.models.stage import Stage, Weights, with_prefix_removed
+from prostaray.models.trus.settings import TrusSettings
+from prostaray.training.plan import Plan
+from prostaray.training.state import Curves, State
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False)
+class Run:
+    folder: RunFolder
+    record: dict[str, Any]  # config.json
+    settings: RunSettings
+    cohort: Cohort
+    source: Model | None  # what it is fine-tuned from; when tuning again, the run's own model
+    tracker: Tracker
+    require_lock: Callable[[], None]
+    retuning: bool = False
+    curves: dict[int, Curves] = field(default_factory=dict)
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({case.fold for case in self.cohort.cases if case.fold is not None})
+
+    def fold_plans(
+        self, stages: tuple[Stage, ...], fold_of: Sequence[int | None], adaptive: bool = False
+    ) -> list[Plan]:
+        """`fold_of` has an entry for each example; None keeps it out of every fold."""
+        return [
+            Plan(
+                f"fold{fold}",
+                stages,
+                training=np.flatnonzero([own not in (fold, None) for own in fold_of]),
+                validation=np.flatnonzero([own == fold for own in fold_of]),
+                seed=self.settings.seed,
+                adaptive=adaptive,
+                precision=self.settings.precision,
+                initial=self._initial_weights(stages, index),
+            )
+            for index, fold in enumerate(self.folds)
+        ]
+
+    def train(self, label: str, plans: Sequence[Plan], examples: Shared, affinities: Any = None) -> list[State]:
+        if self.retuning:
+            return [self._finished_state(plan) for plan in plans]
+        done: dict[str, int] = {}
+        with progress(label, sum(plan.steps for plan in plans)) as show:
+
+            def on_update(update: Update) -> None:
+                self.require_lock()
+                done[update.plan] = update.steps_done
+                if len(done) == len(plans):
+                    show(sum(done.values()))
+                if update.where and self.record["trained_on_hardware"].get(update.plan) != update.where:
+                    self.record["trained_on_hardware"][update.plan] = update.where
+                    self.folder.write_record(self.record)
+                self._log_curves(update.plan, update.curves or {})
+
+            return train_folds(plans, examples, self.folder.checkpoints, self.settings.cluster, on_update, affinities)
+
+    def over_cases(self, label: str, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        local = any(case.image.is_local or (case.mask and case.mask.is_local) for case in self.cohort.cases)
+        return tracked(label, map_items(function, items, local_files=local), len(items))
+
+    def save_prediction(self, case: Case, mask: Image) -> None:
+        self.require_lock()
+        write_mask(mask, self.folder.prediction(case.name))
+
+    def model(
+        self, settings: MrSettings | TrusSettings, members: Sequence[Weights], shared: Weights, splits: Sequence[str]
+    ) -> Model:
+        """`splits` are those that it was fitted or tuned on."""
+        used = [facts for case, facts in zip(self.cohort.cases, self.cohort.facts, strict=True) if case.split in splits]
+        modalities = {facts.modality or MODALITIES[self.record["method"]] for facts in used}
+        digests = {facts.image_digest for facts in used if facts.image_digest and not facts.is_blank}
+        if self.source:
+            modalities, digests = modalities | self.source.modalities, digests | self.source.trained_on
+        return Model(settings, members, shared, frozenset(modalities), frozenset(digests))
+
+    def finish(self, model: Model, scores: Sequence[CaseScore], notes: Sequence[str], **results: Any) -> None:
+        self.require_lock()
+        model.save(self.folder.model)
+        notes = [*self.record["warnings"], *notes]
+        write_results(self.folder.location, scores, notes=notes, curves=self.curves, **results)
+        self.folder.checkpoints.keep_only_last()
+        self.record["finished"] = True
+        self.folder.write_record(self.record)
+
+    def _initial_weights(self, stages: tuple[Stage, ...], index: int) -> Weights:
+        if not self.source or self.retuning:
+            return {}
+        weights = self.source.members[index % len(self.source.members)]
+        for stage in stages:
+            try:
+                stage.network().load_state_dict(with_prefix_removed(stage.name, weights))
+            except RuntimeError:
+                raise InputError(f"The settings change the {stage.name} network, so --from cannot start it.") from None
+        return weights
+
+    def _finished_state(self, plan: Plan) -> State:
+        content = self.folder.checkpoints.latest(plan.name)
+        if not content or plan.steps_done(state := State.from_bytes(content)) < plan.steps:
+            raise InputError(
+                f"{self.folder.checkpoints.folder / plan.name} is missing or damaged. Restore it to tune again."
+            )
+        self._log_curves(plan.name, state.curves)
+        return state
+
+    def _log_curves(self, plan: str, curves: Curves) -> None:
+        fold = int(plan.removeprefix("fold")) if plan.startswith("fold") else None
+        for name, points in curves.items():
+            self.tracker.log_curve(fold, name if fold is not None else f"{plan} {name}", points)
+        if fold is not None:
+            self.curves[fold] = curves or self.curves.get(fold, {})

@@ -1,0 +1,174 @@
+"""What an ultrasound run does with each sweep outside the folds, on whichever worker gets it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from prostaray.data.cases import Case
+from prostaray.data.masks import read_mask
+from prostaray.data.model_files import Model
+from prostaray.data.scans import read_scan
+from prostaray.geometry.image import Grid, Image
+from prostaray.geometry.regions import sections
+from prostaray.jobs.scoring import CaseScore, score_case
+from prostaray.jobs.slice_scoring import ENSEMBLE, FULL, ONE_CNN, SliceExample, SliceScore, score_slices
+from prostaray.models.layers import fused
+from prostaray.models.stage import Stage, Weights
+from prostaray.models.trus.ensemble import Ensemble, Prediction
+from prostaray.models.trus.refinement import at_full_size, certainty_map, final_mask
+from prostaray.models.trus.segmenter import TrusSegmenter
+from prostaray.models.trus.settings import Sweep, Thresholds
+from prostaray.models.trus.shape_baseline import ShapeBaseline
+from prostaray.models.trus.slices import upright
+
+BASELINE_NAMES = {"shape": "shape baseline", "unet": "U-Net", "single": "one CNN, whole budget"}
+SHOWN_EACH = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One file of a sweep, upright."""
+
+    case: Case
+    image: Image
+    mask: Image
+    stored: Grid
+
+
+def read_sweep(sweep: Sequence[Case], direction: Sweep) -> list[Part]:
+    scans = [read_scan(case) for case in sweep]
+    return [
+        Part(case, upright(scan, direction), upright(read_mask(case, scan.grid), direction), scan.grid)
+        for case, scan in zip(sweep, scans, strict=True)
+    ]
+
+
+def sections_of(masks: Sequence[Image]) -> list[list[str]]:
+    """From the reference, by file and slice. A slice alone has no known section."""
+    has_gland = np.concatenate([mask.voxels.any((1, 2)) for mask in masks])
+    names = iter(sections(has_gland) if len(has_gland) > 1 else [""])
+    return [[next(names) for _ in mask.voxels] for mask in masks]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrator:
+    model: Model
+
+    def __call__(self, sweep: list[Case]) -> tuple[str, list[tuple[str, Prediction, np.ndarray]]]:
+        segmenter = cast(TrusSegmenter, self.model.segmenter)
+        parts = read_sweep(sweep, segmenter.settings.sweep)
+        predictions = segmenter.ensemble.predict([part.image for part in parts], is_sweep=True)
+        return sweep[0].name, [
+            (part.case.subject, prediction, reference)
+            for part, own in zip(parts, predictions, strict=True)
+            for prediction, reference in zip(own, part.mask.voxels, strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    case: Case
+    mask: Image
+    score: CaseScore
+    slices: list[SliceScore]
+    examples: list[SliceExample]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Segments a test sweep with the baselines and with each stage of the method. All get the same post-processing."""
+
+    model: Model
+    rivals: Mapping[str, tuple[Stage, Weights]]
+    shape_baseline: ShapeBaseline | None
+
+    @cached_property
+    def _single_networks(self) -> dict[str, Ensemble]:
+        ensemble = cast(TrusSegmenter, self.model.segmenter).ensemble
+        networks = {
+            name: fused(stage.trained(weights, ensemble.device)) for name, (stage, weights) in self.rivals.items()
+        }
+        return {
+            name: replace(ensemble, networks=[one])
+            for name, one in (networks | {ONE_CNN: ensemble.networks[0]}).items()
+        }
+
+    def __call__(self, sweep: list[Case]) -> list[Outcome]:
+        segmenter = cast(TrusSegmenter, self.model.segmenter)
+        parts = read_sweep(sweep, segmenter.settings.sweep)
+        ensembles = self._single_networks | {ENSEMBLE: segmenter.ensemble}
+        predicted = {
+            name: one.predict([part.image for part in parts], is_sweep=True) for name, one in ensembles.items()
+        }
+        gland_in_sweep = any(one.section for own in predicted[ENSEMBLE] for one in own)
+        outcomes = []
+        for index, (part, its_sections) in enumerate(
+            zip(parts, sections_of([part.mask for part in parts]), strict=True)
+        ):
+            own, grid = predicted[ENSEMBLE][index], part.image.grid
+            result = segmenter.finish(own, grid, grid, may_be_empty=gland_in_sweep)
+            masks = {BASELINE_NAMES["shape"]: self.shape_baseline.segment(part.image)} if self.shape_baseline else {}
+            masks |= {
+                name: np.stack([final_mask(one, Thresholds(), {})[0] for one in every[index]])
+                for name, every in predicted.items()
+            }
+            masks[FULL] = result.mask.voxels
+            refined = [one.shape_model_used for one in result.slices]
+            # Upright slices run from the base, whatever the frame would suggest.
+            from_base = replace(grid, in_patient_frame=grid.in_patient_frame and segmenter.settings.sweep == "auto")
+            reference, mask, scan = (Image(image.voxels, from_base) for image in (part.mask, result.mask, part.image))
+            outcomes.append(
+                Outcome(
+                    part.case,
+                    Image(result.mask.reordered(part.stored.axes).voxels, part.stored),
+                    score_case(
+                        part.case,
+                        reference,
+                        mask,
+                        scan,
+                        group="test",
+                        review_reasons=result.review_reasons,
+                        section=its_sections[0],
+                    ),
+                    score_slices(
+                        part.case,
+                        reference,
+                        {name: Image(v, from_base) for name, v in masks.items()},
+                        refined,
+                        its_sections,
+                    ),
+                    _examples(part, own, masks),
+                )
+            )
+        return outcomes
+
+
+def _examples(part: Part, predictions: Sequence[Prediction], masks: Mapping[str, np.ndarray]) -> list[SliceExample]:
+    ranked = sorted(
+        np.flatnonzero(part.mask.voxels.any((1, 2)) & masks[FULL].any((1, 2))), key=lambda i: predictions[i].agreement
+    )
+    return [
+        SliceExample(
+            "",
+            part.case.name,
+            part.image.voxels[index],
+            predictions[index].spacing_mm,
+            part.mask.voxels[index],
+            at_full_size(certainty_map(predictions[index].probability), predictions[index].shape),
+            {name: voxels[index] for name, voxels in masks.items()},
+            predictions[index].agreement,
+        )
+        for index in sorted({*ranked[:1], *ranked[-1:]})
+    ]
+
+
+def easy_and_hard(examples: Sequence[SliceExample]) -> list[SliceExample]:
+    """Those that the folds agree on most, and least."""
+    ranked = sorted(examples, key=lambda example: (-(example.agreement or 0), example.case))
+    easy = min(SHOWN_EACH, len(ranked) // 2)
+    return [replace(one, label="easy") for one in ranked[:easy]] + [
+        replace(one, label="hard") for one in ranked[easy:][-SHOWN_EACH:]
+    ]
