@@ -20,7 +20,8 @@ def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole")
     """Groups, such as cross-validation and test, are compared apart."""
     (baseline, baseline_rows), *others = results.items()
     before = _by_case(baseline_rows, region)
-    comparisons, unpaired, other_references = [], {}, {}
+    comparisons: list[dict[str, Any]] = []
+    unpaired, other_references = {}, {}
     for name, rows in others:
         after = _by_case(rows, region)
         groups: dict[str, list[tuple[Row, Row]]] = {}

@@ -1,13 +1,10 @@
 """Score pairs of mask files. One bad file does not stop the rest."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
-from rich.console import Console
-from rich.progress import track
 
 from prostaray import __version__
 from prostaray.data.cases import Case, sweeps
@@ -19,6 +16,7 @@ from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.regions import sections
 from prostaray.jobs.evaluate_pairs import Pair
+from prostaray.jobs.progress import say, tracked
 from prostaray.jobs.scoring import CaseScore, score_case
 from prostaray.jobs.tracking_record import digest
 
@@ -39,14 +37,11 @@ def score_pairs(pairs: Sequence[Pair], kept: Location | None = None, address: st
     earlier = _read_kept(kept) if kept else {}
     files = [file for pair in pairs for file in (pair.case.image, pair.case.mask, pair.predicted) if file]
     work = [(pair, earlier.get(pair.case.name)) for pair in pairs]
-    finished = map_items(_score_pair, work, address, local_files=any(file.is_local for file in files))
-    console = Console(stderr=True)
+    finished: Iterator[Scored] = map_items(_score_pair, work, address, local_files=any(file.is_local for file in files))
     results = {}
-    for scored in track(
-        finished, "Scoring", len(work), console=console, transient=True, disable=not console.is_terminal
-    ):
+    for scored in tracked("Scoring", finished, len(work)):
         for error in scored.errors:
-            print(f"Error: {scored.case}: {error}", file=sys.stderr)
+            say(f"Error: {scored.case}: {error}")
         if kept and scored.score and not scored.reused:
             (kept / f"{digest(scored.case)}.json").write_text(scored.model_dump_json(exclude={"errors"}))
         results[scored.case] = scored

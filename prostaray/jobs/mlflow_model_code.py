@@ -6,15 +6,18 @@ from typing import Any
 import mlflow
 import numpy as np
 import SimpleITK as sitk
+from mlflow.pyfunc import PythonModel
+from mlflow.types.type_hints import TypeFromExample
 
 import prostaray
 
 
-class Ensemble(mlflow.pyfunc.PythonModel):
+class Ensemble(PythonModel):
     def load_context(self, context: Any) -> None:
         self._model = prostaray.load(context.artifacts["ensemble"])
 
-    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+    # MLflow warns of any other hint that it cannot turn into a schema, and of none.
+    def predict(self, context: Any, model_input: TypeFromExample, params: Any = None) -> Any:
         return self._segment(model_input)
 
     def _segment(self, given: Any) -> Any:

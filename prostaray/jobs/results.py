@@ -113,7 +113,8 @@ def headline_lines(summary: Mapping[str, Any]) -> list[str]:
     lines = []
     for name, group in summary["groups"].items():
         whole = group["regions"]["whole"]
-        line = f"{name.capitalize()}, {group['cases']} case{'s' * (group['cases'] != 1)}"
+        label = "" if name == UNGROUPED else f"{name.capitalize()}, "
+        line = f"{label}{group['cases']} case{'s' * (group['cases'] != 1)}"
         if whole["dsc"]["n"]:
             line += (
                 f": DSC {whole['dsc']['mean']:.3f} (lowest {whole['dsc']['min']:.3f}), "

@@ -42,9 +42,7 @@ class CaseScore:
 
     def in_section(self, section: str) -> "CaseScore":
         """A single image lies wholly in its section of the sweep."""
-        return (
-            replace(self, regions={"whole": self.whole, section: self.whole} | dict(self.regions)) if section else self
-        )
+        return replace(self, regions={**self.regions, section: self.whole}) if section else self
 
     @property
     def flagged(self) -> bool:
@@ -84,7 +82,7 @@ def score_case(
         predicted_ml=predicted_ml,
         review_reasons=tuple(review_reasons),
         pictures=draw_planes(reference, predicted, scan),
-    ).in_section(section)
+    ).in_section(section if reference.grid.shape[0] == 1 else "")
 
 
 def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
@@ -101,7 +99,7 @@ def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool 
         grid = reference.grid
     step = 1 if (regions.runs_from_base(grid) if from_base is None else from_base) else -1
     truth, guess = reference.voxels[::step], predicted.voxels[::step]
-    zones = regions.zones(truth.any(axis=(1, 2)))
+    zones = regions.zones(np.count_nonzero(truth, axis=(1, 2)) > 0)
     slices = {name: zones == name for name in regions.SECTIONS if is_stack}
     unmeasured = dict.fromkeys(METRICS, math.nan)
 

@@ -12,8 +12,7 @@ from prostaray.geometry import metrics
 from prostaray.geometry.image import Image
 from prostaray.jobs.scoring import Outcome, outcome_of
 
-BASELINES = ("shape baseline", "U-Net")
-ONE_CNN, ENSEMBLE, FULL = STAGES = ("one CNN", "ensemble", "full")
+ONE_CNN, ENSEMBLE, FULL = STAGES = ("one CNN", "ensemble", "full")  # any other method is a baseline
 
 
 @dataclass(frozen=True)

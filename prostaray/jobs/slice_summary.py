@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from prostaray.geometry.regions import SECTIONS
-from prostaray.jobs.slice_scoring import BASELINES, ENSEMBLE, FULL, ONE_CNN, SliceScore, UltrasoundResults
+from prostaray.jobs.slice_scoring import ENSEMBLE, FULL, ONE_CNN, STAGES, SliceScore, UltrasoundResults
 from prostaray.jobs.statistics import paired_t_p, standard_deviation, subject_means
 
 ALL, REFINED = "all", "refined"
-PAIRS = (*((FULL, baseline) for baseline in BASELINES), (ENSEMBLE, ONE_CNN), (FULL, ONE_CNN), (FULL, ENSEMBLE))
+STAGE_PAIRS = ((ENSEMBLE, ONE_CNN), (FULL, ONE_CNN), (FULL, ENSEMBLE))
 
 
 def summarise_slices(results: UltrasoundResults) -> dict[str, Any]:
     methods = list(dict.fromkeys(row.method for row in results.slices))
+    pairs = [*((FULL, baseline) for baseline in methods if baseline not in STAGES), *STAGE_PAIRS]
     with_gland = [row for row in results.slices if row.has_gland]
     subsets = {
         ALL: with_gland,
@@ -30,7 +31,7 @@ def summarise_slices(results: UltrasoundResults) -> dict[str, Any]:
         "methods": {method: {name: _figures(rows[method]) for name, rows in by_method.items()} for method in methods},
         "paired_tests": [
             {"method": method, "against": other, "images": name} | _paired(rows[method], rows[other])
-            for method, other in PAIRS
+            for method, other in pairs
             if method in methods and other in methods
             for name, rows in by_method.items()
             if name != REFINED or (method, other) == (FULL, ENSEMBLE)

@@ -58,7 +58,7 @@ def paired_t_p(differences: Values) -> float | None:
 def wilcoxon_p(differences: Values) -> float | None:
     if len(differences) < 2:
         return None
-    changed = np.asarray(differences)[np.nonzero(differences)]  # Wilcoxon's own rule; zeros would make SciPy permute
+    changed = np.array([each for each in differences if each])  # Wilcoxon's own rule: zeros are dropped
     return float(stats.wilcoxon(changed).pvalue) if changed.size else 1.0
 
 

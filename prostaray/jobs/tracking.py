@@ -65,7 +65,7 @@ class Tracker:
         if not self._complete:
             print("Warning: MLflow's record is incomplete. Run the same command again to complete it.", file=sys.stderr)
 
-    def log_curve(self, fold: int, name: str, points: Sequence[tuple[int, float]]) -> None:
+    def log_curve(self, fold: int | None, name: str, points: Sequence[tuple[int, float]]) -> None:
         """A step that is logged again keeps its first value. Not saved at once: checkpoints hold the curves."""
         (key,) = flatten({name: None})
         with self._lock:

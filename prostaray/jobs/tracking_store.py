@@ -21,6 +21,7 @@ SETTINGS = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # no file stays open between calls
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # it would copy the working directory's project files into a model
 }
 ARTIFACT_ADDRESSES = {
     "experiments": ("artifact_location",),

@@ -111,6 +111,7 @@ class Synchroniser:
             save_model(model_folder, files)
             self._store.put(files, model.artifact_location, partial(client.log_model_artifacts, model.model_id))
         client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-        outputs = client.get_run(run_id).outputs.model_outputs
+        held = client.get_run(run_id).outputs
+        outputs = held.model_outputs if held else []
         if all(output.model_id != model.model_id for output in outputs):
             client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=len(outputs))])

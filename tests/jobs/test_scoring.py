@@ -74,6 +74,10 @@ def test_an_image_without_a_gland_is_rightly_empty_or_a_false_contour():
     assert (wrong.whole["dsc"], wrong.whole["hd_mm"]) == pytest.approx((0, math.hypot(16, 16)))
 
 
+def test_a_volume_has_its_own_regions_whatever_section_is_given():
+    assert list(score_case(case(), box(), box(1), None, section="apex").regions) == list(REGIONS)
+
+
 def test_a_single_image_has_no_volume_and_only_its_own_section():
     score = score_case(case(), box(slices=0, grid=PICTURE), box(2, 0, PICTURE), scan(PICTURE), section="apex")
     assert score.regions == {"whole": score.whole, "apex": score.whole}

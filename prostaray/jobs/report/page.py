@@ -10,7 +10,7 @@ from prostaray.jobs.report.charts import Curves
 from prostaray.jobs.report.html import LABELS, render
 from prostaray.jobs.report.pictures import Picture, Window, draw, draw_whole
 from prostaray.jobs.scoring import CaseScore, Row
-from prostaray.jobs.slice_scoring import SliceExample, UltrasoundResults
+from prostaray.jobs.slice_scoring import STAGES, SliceExample, UltrasoundResults
 from prostaray.jobs.summary import levels_by_column, volumes_ml
 
 PICTURE_BUDGET_BYTES = 6_000_000
@@ -79,6 +79,7 @@ def _distributions(levels: Mapping[str, Sequence[Row]]) -> bytes:
 
 def _ultrasound_view(results: UltrasoundResults) -> dict[str, Any]:
     return {
+        "stages": STAGES,
         "neighbours": [
             [draw_whole("image", image), *(draw_whole(f"affinity {weight:.3g}", other) for other, weight in nearest)]
             for image, nearest in results.neighbours
