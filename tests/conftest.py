@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from prostaray.data.storage import Location
 from tests import trained
 
 
@@ -21,5 +22,5 @@ def mr_model():
 @pytest.fixture(scope="session")
 def stored_model(mr_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored") / "model"
-    mr_model.save(trained.Location.parse(folder))
+    mr_model.save(Location.parse(folder))
     return folder

@@ -6,16 +6,18 @@ from functools import cache
 import numpy as np
 
 from prostaray.data.model_files import Model, compact
-from prostaray.data.phantoms import mr_phantom
-from prostaray.data.storage import Location
+from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.geometry.sampling import CPU
 from prostaray.models.mr import published, segmenter
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.settings import preset
+from prostaray.models.stage import with_prefix
+from prostaray.models.trus import settings as trus_settings
+from prostaray.models.trus.cnn import fold_stage
+from prostaray.models.trus.refinement import build_shape_models, contour_of, shapes_to_weights
+from prostaray.models.trus.slices import examples_of
 from prostaray.training.loop import Surroundings, train
 from prostaray.training.plan import Plan
-
-__all__ = ["Location", "mr_examples", "mr_model"]
 
 
 @cache
@@ -31,3 +33,23 @@ def mr_model(design, detector="adaptive"):
     state = train(Plan("fold0", segmenter.stages(settings), np.arange(len(examples))), Surroundings(examples, CPU))
     templates = published.templates(examples) if design == "published" else {}
     return Model(settings, [compact(templates | state.weights)], modalities=frozenset({"MR"}))
+
+
+def trus_tiny():
+    settings = trus_settings.preset("tiny")
+    return replace(settings, network=replace(settings.network, pixel_mm=1.2))
+
+
+@cache
+def trus_examples():
+    return [one for seed in range(8) for one in examples_of(*trus_phantom(seed), 9 * seed, seed, trus_tiny())]
+
+
+@cache
+def trus_model():
+    settings, examples = trus_tiny(), trus_examples()
+    plans = [Plan(f"fold{fold}", (fold_stage(settings.network),), np.arange(len(examples))) for fold in range(2)]
+    members = [compact(train(plan, Surroundings(examples, CPU)).weights) for plan in plans]
+    contours = [contour_of(one.mask > 127, np.ones(2)) for one in examples]
+    shapes = build_shape_models(("", contour) for contour in contours if contour is not None)
+    return Model(settings, members, with_prefix("shapes", shapes_to_weights(shapes)), frozenset({"US"}))

@@ -17,7 +17,7 @@ def _texture(rng: np.random.Generator, grid: Grid, size_mm: float | tuple[float,
 
 def _points(grid: Grid) -> np.ndarray:
     """Millimetres from the grid's middle, in array order."""
-    return (np.stack(np.indices(grid.shape), -1) - (np.array(grid.shape) - 1) / 2) * grid.spacing_mm
+    return (np.moveaxis(np.indices(grid.shape), 0, -1) - (np.array(grid.shape) - 1) / 2) * grid.spacing_mm
 
 
 def _ellipsoid(points: np.ndarray, centre: np.ndarray | list[float], radii: np.ndarray | list[float]) -> np.ndarray:
@@ -53,7 +53,7 @@ def mr_phantom(seed: int, pixel_mm: float = 1.5) -> tuple[Image, Image]:
 
 
 def trus_phantom(seed: int, pixel_mm: float = 0.8) -> tuple[Image, Image]:
-    """A sweep from base to apex, seen from a probe below: speckle, acoustic shadows, and edges that fade at the ends."""
+    """A sweep from base to apex, seen from a probe below: speckle, shadows, and edges that fade at the ends."""
     rng = np.random.default_rng([2, seed])
     shape = (9, round(64 / pixel_mm), round(76 / pixel_mm))
     grid = Grid(shape, np.array([6, pixel_mm, pixel_mm]), in_patient_frame=False)

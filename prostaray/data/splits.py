@@ -32,7 +32,8 @@ def assign(cases: Sequence[Case], folds: int, seed: int, shares: Mapping[Split, 
     if len(pool) < needed:
         raise InputError(
             f"Too few subjects: {len(pool)} are left for training ({', '.join(sorted(pool)) or 'none'}), and "
-            f"{' and '.join([f'{max(len(labels), 2)} folds', *missing])} need {needed}. Add subjects, or use --set folds=N."
+            f"{' and '.join([f'{max(len(labels), 2)} folds', *missing])} need {needed}. "
+            "Add subjects, or use --set folds=N."
         )
     for split, count in missing.items():
         drawn = {pool[int(place)] for place in (np.arange(count) + rng.random()) * len(pool) / count}

@@ -1,4 +1,4 @@
-"""Between the folds and the driver. Only the driver writes files and MLflow, so workers need no disk and no credentials."""
+"""Between the folds and the driver. Only the driver writes files and MLflow, so folds need no shared disk."""
 
 from dataclasses import dataclass
 

@@ -42,7 +42,7 @@ def place(folds: int, settings: ClusterSettings, capacity: Capacity) -> Placemen
     if not on_gpus:
         if settings.extract_gpu_share:
             raise InputError("cluster.extract_gpu_share needs a GPU, and this run has none. Leave it at 0.")
-        # Ray Data needs a whole free CPU. Where folds would take the last, they reserve none and the system shares them.
+        # Ray Data needs a whole free CPU. Where folds would take the last, they reserve none and share them all.
         threads = max(1, min(capacity.node_cpus, capacity.cpus * 3 // 4 // (folds * workers)))
         return Placement(int(capacity.cpus > folds * workers), 0, 0, threads, folds)
     # NCCL cannot put two ranks on one GPU, so such folds queue. Single workers share.

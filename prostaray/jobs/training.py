@@ -1,4 +1,4 @@
-"""From a request to a finished run: configuration, cluster, checks, the run folder's lock, and the method's pipeline."""
+"""From a request to a finished run: configuration, cluster, checks, the lock, and the method's pipeline."""
 
 import hashlib
 import json

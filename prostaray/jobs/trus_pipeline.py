@@ -1,4 +1,4 @@
-"""An ultrasound run: affinities, the folds, shape models, thresholds on calibration subjects, scores on test subjects."""
+"""An ultrasound run: affinities, folds, shape models, thresholds on calibration subjects, scores on test subjects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -24,7 +24,7 @@ from prostaray.jobs.choosing import choose, logged, overlap_and_distance
 from prostaray.jobs.cohort import in_threads
 from prostaray.jobs.progress import say, tracked
 from prostaray.jobs.run import Run
-from prostaray.jobs.slice_scoring import UltrasoundResults
+from prostaray.jobs.slice_scoring import SliceExample, UltrasoundResults
 from prostaray.jobs.trus_scoring import BASELINE_NAMES, Calibrator, Comparison, easy_and_hard, read_sweep, sections_of
 from prostaray.models.stage import with_prefix
 from prostaray.models.trus import affinity
@@ -99,7 +99,8 @@ def carry_out(run: Run, settings: TrusSettings) -> None:
         ShapeBaseline.of([examples[i] for i in everyone], pixel_mm) if "shape" in settings.baselines else None,
     )
 
-    scores, slices, shown = [], [], []
+    scores, slices = [], []
+    shown: list[SliceExample] = []
     for outcomes in run.over_cases("Segmenting the test subjects", comparison, by_split["test"]):
         for outcome in outcomes:
             run.save_prediction(outcome.case, outcome.mask)

@@ -148,7 +148,8 @@ class Comparison:
 
 def _examples(part: Part, predictions: Sequence[Prediction], masks: Mapping[str, np.ndarray]) -> list[SliceExample]:
     ranked = sorted(
-        np.flatnonzero(part.mask.voxels.any((1, 2)) & masks[FULL].any((1, 2))), key=lambda i: predictions[i].agreement
+        np.flatnonzero(part.mask.voxels.any((1, 2)) & masks[FULL].any((1, 2))).tolist(),
+        key=lambda i: predictions[i].agreement,
     )
     return [
         SliceExample(

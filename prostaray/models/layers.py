@@ -32,7 +32,7 @@ def fused(network: nn.Module) -> nn.Module:
     """For inference: each normalisation folded into the convolution before it."""
     for unit in network.modules():
         if isinstance(unit, Unit):
-            unit[0], unit[1] = fuse_conv_bn_eval(unit[0], unit[1]), nn.Identity()  # type: ignore[type-var]
+            unit[0], unit[1] = fuse_conv_bn_eval(unit[0], unit[1]), nn.Identity()  # type: ignore[type-var, arg-type]
     return network
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-
 Preset = Literal["tiny", "cpu", "gpu", "paper"]
 
 

@@ -24,7 +24,7 @@ NO_EDGE, UNSEEN = len(DIRECTIONS), len(DIRECTIONS) + 1
 
 def _edge_directions(contrast: Volume, first_mm: np.ndarray, cell_mm: float, shape: Sequence[int]) -> np.ndarray:
     smooth = ndimage.gaussian_filter(np.asarray(contrast.values, np.float32), 0.5 * cell_mm / contrast.spacing_mm)
-    cells = np.stack(np.indices(shape), -1) * cell_mm + first_mm
+    cells = np.moveaxis(np.indices(shape), 0, -1) * cell_mm + first_mm
     values = Volume(smooth, contrast.spacing_mm, contrast.origin_mm).at(cells)
     gradient = np.stack(np.gradient(values.numpy()), -1)
     classes = np.where(np.linalg.norm(gradient, axis=-1) > MIN_EDGE, (gradient @ DIRECTIONS.T).argmax(-1), NO_EDGE)

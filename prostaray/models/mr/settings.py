@@ -8,9 +8,9 @@ from prostaray.models.settings import Preset, Schedule, Settings, bounded
 
 @dataclass(frozen=True)
 class Cascade(Settings):
-    locator: Schedule = Schedule(steps=500, batch=4)
-    gland: Schedule = Schedule(steps=2200, batch=4)
-    boundary: Schedule = Schedule(steps=1200, batch=8)
+    locator: Schedule = Schedule(steps=600, batch=4)
+    gland: Schedule = Schedule(steps=2500, batch=4)
+    boundary: Schedule = Schedule(steps=1500, batch=8)
     triangles_per_case: int = bounded(64, ge=2, le=1280)
     widths: tuple[int, int, int, int] = (16, 32, 64, 96)
     box_slices: int = bounded(24, ge=8, le=128, multiple_of=4)
@@ -57,7 +57,7 @@ def preset(name: Preset) -> MrSettings:
     if name == "tiny":
         short = Schedule(steps=60, batch=4)
         return MrSettings(
-            cascade=Cascade(Schedule(60, 2), Schedule(60, 2), Schedule(40, 4), 64, (8, 16, 24, 32), 16, 32),
+            cascade=Cascade(Schedule(160, 2), Schedule(120, 2), Schedule(60, 4), 64, (16, 16, 32, 32), 16, 32),
             refinement=Refinement(iterations=1),
             published=Published(coarse=replace(short, steps=120), fine=short),
             adaptation=Adaptation(affine_iterations=6, iterations=3),

@@ -128,7 +128,7 @@ class SelfExpressionStage(_ThumbnailStage):
 
     @torch.no_grad()
     def start(self, network: Any, earlier: Weights, examples: Sequence[Example]) -> None:
-        """Γ starts at its optimum for the first stage's latents, which gradient steps would take many epochs to reach."""
+        """Γ starts at its optimum for the first stage's latents: gradient steps would take many epochs."""
         network.autoencoder.load_state_dict(with_prefix_removed(AutoencoderStage.name, earlier))
         device = network.latents.device
         for first in range(0, len(examples), ROWS_AT_ONCE):

@@ -68,7 +68,7 @@ class Ensemble:
 
 
 def _reaches_edge(masks: np.ndarray, centre: np.ndarray, size: int) -> bool:
-    return masks.any() and bool(
+    return bool(masks.any()) and bool(
         np.abs(np.argwhere(heaviest_component(masks))[:, 1:] + 0.5 - centre).max() > size / 2 - 2
     )
 

@@ -1,5 +1,7 @@
 """The paper's multi-scale residual network, and the standard U-Net that it is compared with."""
 
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -36,7 +38,7 @@ class MultiScaleNetwork(nn.Module):
             self.forwarding.append(nn.ModuleList(map(nn.Conv2d, widths, outputs, ratios, ratios)))
             mix = Unit(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level else nn.Identity()
             self.down.append(nn.Sequential(mix, _residual(width, 1 if level < 2 else 2)))
-        ratios = [coarse // fine for fine, coarse in zip(strides, strides[1:], strict=False)]
+        ratios = [coarse // fine for fine, coarse in pairwise(strides)]
         self.transposed = nn.ModuleList(map(nn.ConvTranspose2d, widths[1:], widths, ratios, ratios))
         self.up = nn.ModuleList(_residual(width, 1) for width in widths[:-1])
         self.head = nn.Sequential(nn.Conv2d(widths[0], strides[0] ** 2, 1), nn.PixelShuffle(strides[0]))
@@ -63,9 +65,7 @@ class StandardUNet(nn.Module):
             return nn.Sequential(Unit(inputs, outputs, (3, 3)), Unit(outputs, outputs, (3, 3)))
 
         self.down = nn.ModuleList(map(double, (1, *widths), widths))
-        self.transposed = nn.ModuleList(
-            nn.ConvTranspose2d(b, a, 2, 2) for a, b in zip(widths, widths[1:], strict=False)
-        )
+        self.transposed = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))
         self.up = nn.ModuleList(double(2 * width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 1, 1)
 

@@ -1,4 +1,4 @@
-"""From a prediction to a mask: the mean probability thresholded, and a shape model fitted where the networks disagree."""
+"""From a prediction to a mask: a threshold, and a shape model where the networks disagree."""
 
 from collections.abc import Iterable, Mapping
 

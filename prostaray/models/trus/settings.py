@@ -17,7 +17,7 @@ class Network(Settings):
     strides: Five = (2, 4, 8, 16, 32)
     widths: Five = (16, 32, 48, 64, 64)
     cross_entropy: float = bounded(1.0, ge=0)  # added to the Dice loss
-    schedule: Schedule = Schedule(steps=3000, batch=12)
+    schedule: Schedule = Schedule(steps=4000, batch=12)
     epochs: int = bounded(10, gt=0)
 
     def __post_init__(self) -> None:

@@ -36,7 +36,7 @@ def upright(image: Image, sweep: Sweep = "auto") -> Image:
 
 
 def working_pixels(image: Image, pixel_mm: float) -> Tensor:
-    """An upright image's slices, from 0 to about 1. One scale serves a whole volume, so that faint slices stay faint."""
+    """An upright image's slices, from 0 to about 1. One scale serves a volume, so faint slices stay faint."""
     extent_mm = np.array(image.grid.shape[1:]) * image.grid.spacing_mm[1:]
     shape = np.rint(extent_mm / pixel_mm).astype(int)
     if shape.min() < 8 or shape.max() > MAX_WORKING_PIXELS:
@@ -69,17 +69,17 @@ class Survey:
 
 def survey(mask: Image) -> Survey:
     spacing = mask.grid.spacing_mm[1:]
-    spans = [np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))]
+    spans = np.array([np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))])
     return Survey(
         len(mask.voxels),
         float(spacing.min()),
-        float((mask.grid.shape[1:] * spacing).max()),
+        float((spacing * mask.grid.shape[1:]).max()),
         float((spans * spacing).max()),
     )
 
 
 def choose_pixel_mm(surveys: Sequence[Survey], size: int) -> float:
-    """As fine as lets the window hold a large gland with room around it, or the whole image, and no finer than the data."""
+    """The window holds a large gland with room around it, or the whole image. No finer than the data."""
     around_gland = np.percentile([case.gland_mm for case in surveys], 90) / GLAND_SHARE
     window_mm = min(around_gland, np.median([case.field_mm for case in surveys]))
     return float(max(window_mm / size, np.median([case.pixel_mm for case in surveys])))
