@@ -34,7 +34,7 @@ def _similarity(source: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
 @dataclass(frozen=True, eq=False)
 class Fit:
     contour: np.ndarray
-    cost: float  # weighted mean squared distance
+    cost: float
     iterations: int
 
 
@@ -65,28 +65,29 @@ class ShapeModel:
     def fit(self, contour: np.ndarray, weights: np.ndarray, modes: int, slide: bool = True) -> Fit:
         """Equation 5 by alternating minimisation, until the cost falls by less than 1%.
 
+        Weights are one over each point's variance. The modes' own variances join the cost as a prior: without it, a
+        stretch of tiny weight still decides every mode that the rest leaves open, and its bulge stays.
+
         With `slide`, each point of the contour is matched anew to the nearest place on the model as it moves: a bulge
         lengthens a contour, and so shifts every point after it.
         """
-        target, weights = _complex(contour), weights / weights.sum()
-        mean, basis = _complex(self.mean), _complex(self.modes[:modes])
-        limits = MAX_DEVIATIONS * np.sqrt(self.variances[: len(basis)])
+        target, mean, basis = _complex(contour), _complex(self.mean), _complex(self.modes[:modes])
+        deviations = np.sqrt(self.variances[: len(basis)])
+        basis = basis * deviations[:, None]
         coefficients, places = np.zeros(len(basis)), np.arange(POINTS, dtype=float)
         cost, iterations = np.inf, 0
         while iterations < MAX_ITERATIONS:
             iterations += 1
             matched_mean, matched_basis = _at(mean, places), _at(basis, places)
             factor, shift = _similarity(matched_mean + coefficients @ matched_basis, target, weights)
-            weighted = matched_basis.conj() * weights
-            gram, wanted = (
-                (weighted @ matched_basis.T).real,
-                (weighted @ ((target - shift) / factor - matched_mean)).real,
-            )
-            coefficients = np.linalg.solve(gram + 1e-9 * np.eye(len(basis)), wanted).clip(-limits, limits)
+            weighted = (factor * matched_basis).conj() * weights
+            gram = (weighted @ (factor * matched_basis).T).real + np.eye(len(basis))
+            wanted = (weighted @ (target - shift - factor * matched_mean)).real
+            coefficients = np.linalg.solve(gram, wanted).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
             fitted = factor * (mean + coefficients @ basis) + shift
             if slide:
                 places = _nearest_places(fitted, target)
-            before, cost = cost, float((weights * np.abs(_at(fitted, places) - target) ** 2).sum())
+            before, cost = cost, float(weights @ np.abs(_at(fitted, places) - target) ** 2 + coefficients @ coefficients)
             if cost > (1 - MIN_GAIN) * before:
                 break
         return Fit(_points(fitted), cost, iterations)

@@ -117,32 +117,20 @@ class Comparison:
             }
             masks[FULL] = result.mask.voxels
             refined = [one.shape_model_used for one in result.slices]
-            # Upright slices run from the base, whatever the frame would suggest.
-            from_base = replace(grid, in_patient_frame=grid.in_patient_frame and segmenter.settings.sweep == "auto")
-            reference, mask, scan = (Image(image.voxels, from_base) for image in (part.mask, result.mask, part.image))
-            outcomes.append(
-                Outcome(
-                    part.case,
-                    Image(result.mask.reordered(part.stored.axes).voxels, part.stored),
-                    score_case(
-                        part.case,
-                        reference,
-                        mask,
-                        scan,
-                        group="test",
-                        review_reasons=result.review_reasons,
-                        section=its_sections[0],
-                    ),
-                    score_slices(
-                        part.case,
-                        reference,
-                        {name: Image(v, from_base) for name, v in masks.items()},
-                        refined,
-                        its_sections,
-                    ),
-                    _examples(part, own, masks),
-                )
+            score = score_case(
+                part.case,
+                part.mask,
+                result.mask,
+                part.image,
+                group="test",
+                review_reasons=result.review_reasons,
+                section=its_sections[0],
+                from_base=True,
             )
+            by_method = {name: Image(voxels, grid) for name, voxels in masks.items()}
+            slices = score_slices(part.case, part.mask, by_method, refined, its_sections)
+            as_stored = Image(result.mask.reordered(part.stored.axes).voxels, part.stored)
+            outcomes.append(Outcome(part.case, as_stored, score, slices, _examples(part, own, masks)))
         return outcomes
 
 

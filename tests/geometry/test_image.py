@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
 
 
-@pytest.mark.parametrize(("order", "signs"), product(permutations(range(3)), product((1, -1), repeat=3)))
+@pytest.mark.parametrize(("order", "signs"), [*product(permutations(range(3)), product((1, -1), repeat=3))])
 def test_reordering_keeps_every_voxel_at_its_point_and_can_be_undone(order, signs):
     rng = np.random.default_rng(0)
     axes = Rotation.from_rotvec([0.3, -0.2, 0.1]).as_matrix() @ AXIAL_AXES[:, order] * signs

@@ -31,7 +31,7 @@ def test_a_shape_of_the_family_is_recovered_in_any_pose(model, slide):
 
 
 def test_coefficients_stop_at_three_deviations(model):
-    fitted = model.fit(shape(0.6, 0), np.ones(100), modes=2, slide=False).contour
+    fitted = model.fit(shape(0.6, 0, scale=20), np.ones(100), modes=2, slide=False).contour
     radii = np.linalg.norm(fitted, axis=1)
     assert (radii.max() - radii.min()) / (radii.max() + radii.min()) == pytest.approx(3 * 0.08, abs=0.04)
 

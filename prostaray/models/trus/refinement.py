@@ -18,6 +18,10 @@ from prostaray.models.trus.settings import Thresholds
 ShapeModels = Mapping[str, ShapeModel]
 ANY_SECTION = "any"
 BAND_PIXELS = 5
+# Certainty falls as one over an edge's width, and has this peak at a logistic edge one pixel wide.
+CERTAINTY_OF_UNIT_EDGE = 0.2
+# Neighbouring contour points err together, so a hundred of them carry the evidence of far fewer.
+INDEPENDENT_SHARE = 0.2
 MIN_PIXELS, MIN_CONTOURS = 20, 3
 
 
@@ -52,7 +56,9 @@ def final_mask(prediction: Prediction, thresholds: Thresholds, shapes: ShapeMode
         return mask, False
     contour = landmarks(mask, prediction.spacing_mm)
     working = (contour / prediction.spacing_mm + 0.5) * prediction.probability.shape / prediction.shape - 0.5
-    weights = ndimage.map_coordinates(certainty_map(prediction.probability), working.T, order=1, mode="nearest") + 1e-6
+    certainty = ndimage.map_coordinates(certainty_map(prediction.probability), working.T, order=1, mode="nearest")
+    pixel_mm = prediction.spacing_mm[0] * prediction.shape[0] / prediction.probability.shape[0]
+    weights = INDEPENDENT_SHARE * (certainty / CERTAINTY_OF_UNIT_EDGE / pixel_mm) ** 2 + 1e-9
     candidates = [shapes[prediction.section]] if prediction.section in shapes else shapes.values()
     best = min((model.fit(contour, weights, thresholds.modes) for model in candidates), key=lambda fit: fit.cost)
     return fill(best.contour / prediction.spacing_mm, prediction.shape), True

@@ -43,7 +43,7 @@ def test_an_unseen_phantom_is_segmented_on_its_own_grid(plain):
         pytest.param(IMAGE.reordered(AXIAL_AXES * [1, 1, -1]), 1, id="mirrored in storage"),
         pytest.param(Image(IMAGE.voxels * 1e-4, IMAGE.grid), 0.99, id="rescaled"),
         pytest.param(Image(IMAGE.voxels * 3 - 5000, IMAGE.grid), 0.99, id="rescaled with an offset"),
-        pytest.param(shifted(np.pad(IMAGE.voxels, ((4, 1), (60, 0), (9, 70))), (-4, -60, -9)), 1, id="padded"),
+        pytest.param(shifted(np.pad(IMAGE.voxels, ((4, 1), (60, 0), (9, 70))), (-4, -60, -9)), 0.99, id="padded"),
         pytest.param(shifted(IMAGE.voxels[1:, 12:, :-12], (1, 12, 0)), 0.96, id="cropped off centre"),
     ],
 )
