@@ -1,6 +1,15 @@
 """Leave one site out: a five-fold ensemble of the other sites, scored on the site that it never saw."""
 
-from benchmarks.common import MR_COLUMNS, SHORT_CASCADE, arguments, derived_table, mr_figures, print_table, read_rows, train
+from benchmarks.common import (
+    MR_COLUMNS,
+    SHORT_CASCADE,
+    arguments,
+    derived_table,
+    mr_figures,
+    print_table,
+    read_rows,
+    train,
+)
 from prostaray.distributed.cluster import connected
 
 if __name__ == "__main__":

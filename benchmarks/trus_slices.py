@@ -17,7 +17,11 @@ def with_test_subjects(rows: list[Row]) -> list[Row]:
 if __name__ == "__main__":
     given = arguments(__doc__, "table", "shapes", "out")
     table = derived_table(given.table, given.out / "cases.csv", with_test_subjects)
-    summary = train("trus", table, given.out / "run", {"trus.shapes": given.shapes, "trus.network.schedule.steps": STEPS})
+    summary = train(
+        "trus", table, given.out / "run", {"trus.shapes": given.shapes, "trus.network.schedule.steps": STEPS}
+    )
     regions = summary["groups"]["test"]["regions"]
     metrics = ("dsc", "abd_mm", "hd95_mm", "hd_mm")
-    print_table(["Region", *metrics], [[name, *(f"{row[m]['mean']:.3f}" for m in metrics)] for name, row in regions.items()])
+    print_table(
+        ["Region", *metrics], [[name, *(f"{row[m]['mean']:.3f}" for m in metrics)] for name, row in regions.items()]
+    )

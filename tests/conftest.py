@@ -3,8 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from prostaray.data.phantom_sets import write_phantoms
 from prostaray.data.storage import Location
 from tests import trained
+
+# Ray's workers unpickle what the tests define.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +29,9 @@ def stored_model(mr_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored") / "model"
     mr_model.save(Location.parse(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def phantom_tables(tmp_path_factory):
+    folder = Location.parse(tmp_path_factory.mktemp("phantoms"))
+    return {method: Path(write_phantoms(method, folder / method, 8).path) for method in ("mr", "trus")}

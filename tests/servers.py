@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from pyarrow import fs
+
 START_WITHIN_S = 240
 
 
@@ -81,3 +83,32 @@ def mlflow_server(folder):
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # it would start several more processes
     }
     return serving(command, port, folder, environment)
+
+
+@contextmanager
+def s3_server(folder):
+    """SeaweedFS with one bucket, `prostate`. Gives the environment that reaches it."""
+    keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    command = [
+        "weed",
+        "server",
+        "-s3",
+        "-ip=127.0.0.1",
+        f"-dir={folder}",
+        "-s3.port.iceberg=0",
+        "-master.telemetry=false",
+    ]
+    command += ["-master.volumeSizeLimitMB=64", "-volume.max=50", *(f"-{name}={port}" for name, port in ports.items())]
+    with serving(command, ports["s3.port"], folder, keys) as server:
+        store = fs.S3FileSystem(
+            access_key="test",
+            secret_key="test-secret",
+            endpoint_override=server.url,
+            region="us-east-1",
+            allow_bucket_creation=True,
+        )
+        store.create_dir("prostate")
+        yield keys | {"AWS_ENDPOINT_URL": server.url, "AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}

@@ -3,10 +3,6 @@
 import numpy as np
 from scipy import ndimage
 
-from prostaray.data.cases import Method
-from prostaray.data.outputs import write_image, write_mask
-from prostaray.data.storage import Location
-from prostaray.data.tables import write_csv
 from prostaray.geometry.image import Grid, Image
 
 
@@ -70,18 +66,3 @@ def trus_phantom(seed: int, pixel_mm: float = 0.8) -> tuple[Image, Image]:
     speckle = np.hypot(*(_texture(rng, grid, (0, 0.35, 0.6)) for _ in range(2)))
     voxels = 140 * echo * np.sqrt(speckle) * np.exp(-depth / 200) * ((np.abs(angle) < 1.1) & (depth > 12))
     return Image(np.rint(voxels.clip(0, 255)).astype(np.float32), grid), Image(gland < 1, grid)
-
-
-def write_phantoms(method: Method, folder: Location, subjects: int) -> Location:
-    """Writes scans, masks and their case table, and returns the table. One that is there already is left as it is."""
-    table, rows = folder / "cases.csv", []
-    if table.exists():
-        return table
-    for seed in range(subjects):
-        name = f"phantom{seed:02}"
-        image, mask = mr_phantom(seed) if method == "mr" else trus_phantom(seed)
-        rows.append({"case": name, "subject": name, "image": f"{name}.nii.gz", "mask": f"{name}_segmentation.nii.gz"})
-        write_image(image, folder / rows[-1]["image"])
-        write_mask(mask, folder / rows[-1]["mask"])
-    write_csv(rows, table)
-    return table

@@ -112,7 +112,6 @@ class Capacity:
     cpus: int
     gpus: int
     node_cpus: int  # of the largest machine
-    single_node: bool
 
 
 def capacity() -> Capacity:
@@ -127,7 +126,7 @@ def capacity() -> Capacity:
         return int(max(sum(node.get(resource, 0) * count for node, count in nodes) for nodes in (running, possible)))
 
     node_cpus = int(max(node.get("CPU", 0) for node, _ in running + possible))
-    return Capacity(most("CPU"), most("GPU"), node_cpus, len(running) == 1 and sum(n for _, n in possible) <= 1)
+    return Capacity(most("CPU"), most("GPU"), node_cpus)
 
 
 def beside_driver() -> NodeAffinitySchedulingStrategy:

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -17,10 +18,9 @@ from prostaray.models.hardware import best_device, keep_freed_memory
 from prostaray.models.stage import Batch
 from prostaray.training.plan import Order
 
-BLOCK_BYTES, MAX_BLOCK_STEPS = 24 << 20, 100
-BUFFERED_BYTES = 6 * BLOCK_BYTES
-# Ray Data keeps a record of every block of an execution, so a long stage takes several.
-BLOCKS_AN_EXECUTION = 200
+Block = dict[str, np.ndarray]
+BLOCK_BYTES, MAX_BLOCK_STEPS = 64 << 20, 200
+BLOCKS_A_STRETCH = (2, 8)  # by the cluster's cores
 
 
 @lru_cache(maxsize=4096)
@@ -53,49 +53,45 @@ class Shared(Sequence[Any]):
 
 
 def configured(rows: int, blocks: int) -> ray.data.Dataset:
-    """The numbers below `rows`, to be mapped quietly, in order and within a fixed buffer."""
+    """The numbers below `rows`, to be mapped quietly and in order."""
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=BUFFERED_BYTES
-    )
     return ray.data.range(rows, override_num_blocks=blocks)
 
 
-@dataclass(frozen=True)
-class _Extractor:
-    order: Order
-    examples: Shared
-    steps: range
-
-    def extract(self, block: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        keep_freed_memory()
-        device = best_device() if ray.get_gpu_ids() else CPU
-        batches = [self.order.batch(self.examples, self.steps[index], device) for index in block["id"]]
-        return {name: torch.stack([batch[name] for batch in batches]).cpu().numpy() for name in batches[0]}
-
-    __call__ = extract
+def _extract(block: Block, order: Order, examples: Shared, first: int) -> Block:
+    keep_freed_memory()
+    device = best_device() if ray.get_gpu_ids() else CPU
+    batches = [order.batch(examples, first + int(index), device) for index in block["id"]]
+    return {name: torch.stack([batch[name] for batch in batches]).cpu().numpy() for name in batches[0]}
 
 
 def stream(order: Order, examples: Shared, gpu_share: float = 0) -> Iterator[Batch]:
-    """The order's batches, one a row, made by Ray Data on whichever cores are free or on a share of a GPU."""
+    """The order's batches, one a row, made by Ray Data on whichever cores are free or on a share of a GPU.
+
+    One stretch of steps is made while the one before is trained on, which bounds memory. Ray Data's own backpressure
+    would too, but an execution that is held back spins, and takes a third of a core from each fold.
+    """
     batch_bytes = sum(column.nbytes for column in order.batch(examples, order.steps[0], CPU).values())
     block_steps = int(np.clip(BLOCK_BYTES // batch_bytes, 1, MAX_BLOCK_STEPS))
-    for first in range(0, len(order.steps), block_steps * BLOCKS_AN_EXECUTION):
-        steps = order.steps[first : first + block_steps * BLOCKS_AN_EXECUTION]
-        dataset = configured(len(steps), -(-len(steps) // block_steps))
-        if gpu_share:
-            dataset = dataset.map_batches(
-                _Extractor,
-                fn_constructor_args=(order, examples, steps),
-                compute=ray.data.ActorPoolStrategy(size=1),
-                batch_size=block_steps,
-                num_gpus=gpu_share,
-            )
-        else:
-            dataset = dataset.map_batches(_Extractor(order, examples, steps).extract, batch_size=None)
-        for block in dataset.iter_batches(batch_size=None, batch_format="numpy"):
-            for row in range(len(next(iter(block.values())))):
-                yield {name: torch.tensor(column[row]) for name, column in block.items()}
+    stretch = block_steps * int(np.clip(ray.cluster_resources().get("CPU", 0) // 2, *BLOCKS_A_STRETCH))
+    # By default Ray would start a new process for every task that uses a GPU.
+    resources: dict[str, Any] = {"num_gpus": gpu_share, "max_calls": 0} if gpu_share else {}
+
+    def blocks_from(first: int) -> list[Any]:
+        count = min(stretch, order.steps.stop - first)
+        numbers = configured(count, -(-count // block_steps))
+        batches = numbers.map_batches(partial(_extract, order=order, examples=examples, first=first), **resources)
+        return list(batches.iter_batches(batch_size=None, batch_format="numpy"))
+
+    with ThreadPoolExecutor(1) as ahead:
+        coming = ahead.submit(blocks_from, order.steps.start)
+        for first in order.steps[::stretch]:
+            blocks = coming.result()
+            if first + stretch < order.steps.stop:
+                coming = ahead.submit(blocks_from, first + stretch)
+            for block in blocks:
+                for row in range(len(next(iter(block.values())))):
+                    yield {name: torch.tensor(column[row]) for name, column in block.items()}

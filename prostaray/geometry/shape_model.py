@@ -87,7 +87,10 @@ class ShapeModel:
             fitted = factor * (mean + coefficients @ basis) + shift
             if slide:
                 places = _nearest_places(fitted, target)
-            before, cost = cost, float(weights @ np.abs(_at(fitted, places) - target) ** 2 + coefficients @ coefficients)
+            before, cost = (
+                cost,
+                float(weights @ np.abs(_at(fitted, places) - target) ** 2 + coefficients @ coefficients),
+            )
             if cost > (1 - MIN_GAIN) * before:
                 break
         return Fit(_points(fitted), cost, iterations)

@@ -17,7 +17,7 @@ def demo(
     address: AddressOption = None,
 ) -> None:
     """Train both methods on generated phantoms, and write their reports."""
-    from prostaray.data.phantoms import write_phantoms
+    from prostaray.data.phantom_sets import write_phantoms
     from prostaray.distributed.cluster import connected
     from prostaray.errors import InputError
     from prostaray.jobs.training import Request, require_lasting, train_run

@@ -25,10 +25,18 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(
         console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=ESTIMATE_SECONDS
     ) as bar:
-        task, said_at = bar.add_task(label, total=total), started
+        task = bar.add_task(label, total=total)
+        said_at: float | None = None
+        at_start: int | None = None
 
         def update(done: int) -> None:
-            nonlocal said_at
+            nonlocal said_at, at_start
+            at_start = done if at_start is None else at_start
+            if said_at is None:
+                # The rate counts from the first advance: neither start-up nor resumed work says anything of it.
+                bar.reset(task, completed=done)
+                said_at = time.monotonic() if done > at_start else None
+                return
             bar.update(task, completed=done)
             left = bar.tasks[0].time_remaining
             if not console.is_terminal and left and time.monotonic() - said_at > LINE_SECONDS:

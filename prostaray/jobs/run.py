@@ -71,11 +71,12 @@ class Run:
         if self.retuning:
             return [self._finished_state(plan) for plan in plans]
         done: dict[str, int] = {}
-        with progress(label, sum(plan.steps for plan in plans)) as show:
+        by_name = {plan.name: plan for plan in plans}
+        with progress(label, sum(plan.effort(plan.steps) for plan in plans)) as show:
 
             def on_update(update: Update) -> None:
                 self.require_lock()
-                done[update.plan] = update.steps_done
+                done[update.plan] = by_name[update.plan].effort(update.steps_done)
                 if len(done) == len(plans):
                     show(sum(done.values()))
                 if update.where and self.record["trained_on_hardware"].get(update.plan) != update.where:

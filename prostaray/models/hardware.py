@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Literal
 
@@ -28,8 +29,9 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
     return "bfloat16" if native else "float32"
 
 
-def autocast(device: torch.device, precision: Precision = "auto") -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=resolve_precision(precision, device) == "bfloat16")
+def autocast(device: torch.device, precision: Precision = "auto") -> AbstractContextManager[object]:
+    mixed = resolve_precision(precision, device) == "bfloat16"
+    return torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
 
 
 def usable_cores() -> int:

@@ -20,6 +20,7 @@ class Stage(ABC):
     name: str
     schedule: Schedule
     epoch_steps: int | None = None  # if set, validation errors are measured this often
+    step_cost = 1  # against the fold's other stages, for the estimate of time left
 
     @abstractmethod
     def network(self) -> nn.Module: ...

@@ -31,6 +31,13 @@ class Plan:
     def steps_done(self, state: State) -> int:
         return sum(stage.schedule.steps for stage in self.stages[: state.stage]) + state.step
 
+    def effort(self, steps_done: int) -> int:
+        total = 0
+        for stage in self.stages:
+            total += stage.step_cost * min(max(steps_done, 0), stage.schedule.steps)
+            steps_done -= stage.schedule.steps
+        return total
+
     def key(self, stage: Stage) -> tuple[int, ...]:
         return self.seed, zlib.crc32(self.name.encode()), zlib.crc32(stage.name.encode())
 

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, field
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from prostaray.models.stage import Weights, with_prefix, with_prefix_removed
@@ -22,6 +21,8 @@ class State:
     curves: Curves = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
+        import safetensors.torch  # here, so that the loop itself needs only torch, numpy and scipy
+
         facts = json.dumps({"stage": self.stage, "step": self.step, "curves": self.curves}).encode()
         tensors = with_prefix("weights", self.weights) | with_prefix("optimiser", self.optimiser)
         tensors["facts"] = torch.frombuffer(bytearray(facts), dtype=torch.uint8)
@@ -31,6 +32,8 @@ class State:
 
     @staticmethod
     def from_bytes(content: bytes) -> "State":
+        import safetensors.torch
+
         tensors = safetensors.torch.load(content)
         facts = json.loads(tensors["facts"].numpy().tobytes())
         return State(

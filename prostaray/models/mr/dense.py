@@ -120,6 +120,7 @@ class GlandStage(_DenseStage):
     widths: tuple[int, int, int, int]
     shape: tuple[int, int, int]
     name: str = "gland"
+    step_cost = 3
 
     def network(self) -> nn.Module:
         return UNet(self.widths, placed=True)

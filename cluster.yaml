@@ -1,0 +1,70 @@
+# An autoscaling Ray cluster on AWS. docs/clusters.md goes from `ray up` to `ray down`.
+cluster_name: prostaray
+max_workers: 9
+upscaling_speed: 10
+idle_timeout_minutes: 2
+auth_mode: token
+
+# Ray's security group lets in SSH, and traffic between these machines. Nothing else is open.
+provider:
+  type: aws
+  region: us-west-2
+  cache_stopped_nodes: false
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: rayproject/ray:2.61.0-py311-cpu
+  container_name: prostaray
+
+head_node_type: head
+available_node_types:
+  # The driver lives here, so it is no spot machine. It offers no CPU, which keeps work on the workers.
+  head:
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: r6i.2xlarge
+      BlockDeviceMappings: &disk
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
+  gpu:
+    min_workers: 0
+    max_workers: 5
+    resources: {CPU: 8, GPU: 1}
+    docker:
+      worker_image: rayproject/ray:2.61.0-py311-gpu
+    node_config:
+      InstanceType: g5.2xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+      # The head's profile, which `ray up` creates. Workers read scans from S3 when they segment and score.
+      IamInstanceProfile: &profile {Name: ray-autoscaler-v1}
+  cpu:
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 16}
+    node_config:
+      InstanceType: c7i.4xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      BlockDeviceMappings: *disk
+      IamInstanceProfile: *profile
+
+# Only the libraries are installed. The package itself comes with each job's working directory.
+file_mounts:
+  ~/prostaray/constraints.txt: constraints.txt
+setup_commands:
+  - >-
+    nvidia-smi -L ||
+    pip install --no-deps "$(grep '^torch==' ~/prostaray/constraints.txt)+cpu" --index-url https://download.pytorch.org/whl/cpu
+  - pip install -r ~/prostaray/constraints.txt
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://
+    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -1,0 +1,22 @@
+"""Phantoms on disk, as a data set."""
+
+from prostaray.data.cases import Method
+from prostaray.data.outputs import write_image, write_mask
+from prostaray.data.phantoms import mr_phantom, trus_phantom
+from prostaray.data.storage import Location
+from prostaray.data.tables import write_csv
+
+
+def write_phantoms(method: Method, folder: Location, subjects: int) -> Location:
+    """Writes scans, masks and their case table, and returns the table. One that is there already is left as it is."""
+    table, rows = folder / "cases.csv", []
+    if table.exists():
+        return table
+    for seed in range(subjects):
+        name = f"phantom{seed:02}"
+        image, mask = mr_phantom(seed) if method == "mr" else trus_phantom(seed)
+        rows.append({"case": name, "subject": name, "image": f"{name}.nii.gz", "mask": f"{name}_segmentation.nii.gz"})
+        write_image(image, folder / rows[-1]["image"])
+        write_mask(mask, folder / rows[-1]["mask"])
+    write_csv(rows, table)
+    return table

@@ -1,0 +1,108 @@
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import ray
+import torch
+from scipy import sparse
+
+from prostaray.data.checkpoints import Checkpoints
+from prostaray.data.storage import Location
+from prostaray.distributed.affinity import affinity_actor
+from prostaray.distributed.cluster import own_cluster
+from prostaray.distributed.datasets import Shared, stream
+from prostaray.distributed.folds import train_folds
+from prostaray.distributed.placement import ClusterSettings
+from prostaray.errors import InputError
+from prostaray.geometry.sampling import CPU
+from prostaray.models.mr.segmenter import stages
+from prostaray.models.mr.settings import preset
+from prostaray.training.loop import train
+from prostaray.training.plan import Order
+from tests.clusters import alive
+from tests.distributed.plans import WithAffinities, frozen_plan, small_plan
+from tests.trained import mr_examples, trus_examples
+
+ON_CPU = ClusterSettings(use_gpus=False, checkpoint_seconds=0)
+
+
+@pytest.fixture(scope="module")
+def examples():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as a fold's actor here, so that sums round alike
+    with own_cluster(num_cpus=2, num_gpus=5):
+        yield Shared.of(trus_examples(), 16)
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def checkpoints(tmp_path):
+    return Checkpoints(Location.parse(tmp_path))
+
+
+def test_five_folds_are_alive_at_once_on_five_devices(examples, checkpoints):
+    where, alive_together = {}, []
+
+    def on_update(update):
+        if update.where:
+            where[update.plan] = update.where
+            alive_together.append(
+                len(alive([psutil.Process(p) for w in where.values() if psutil.pid_exists(p := int(w["process"]))]))
+            )
+
+    train_folds(
+        [small_plan(f"fold{fold}", steps=400) for fold in range(5)], examples, checkpoints, ClusterSettings(), on_update
+    )
+    assert max(alive_together) == 5
+    assert sorted(one["gpus"] for one in where.values()) == ["0", "1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("gpu_share", [0, 0.5])
+def test_ray_data_streams_the_same_subvolumes_in_the_same_order_as_a_plain_loop(examples, gpu_share):
+    order = Order(stages(preset("tiny"))[2], (0,), range(7, 130), np.arange(8))
+    streamed = stream(order, Shared.of(mr_examples(), 3), gpu_share)
+    for ours, expected in zip(streamed, order.batches(mr_examples(), CPU), strict=True):
+        torch.testing.assert_close(ours, expected, rtol=0, atol=0)
+
+
+def test_killing_the_fold_and_the_affinity_actor_changes_nothing(examples, checkpoints):
+    plan, processes = replace(small_plan("fold0", steps=300, epochs=6), adaptive=True), []
+    affinities = sparse.random_array((72, 72), density=0.1, rng=0, format="csr")
+    with affinity_actor(affinities, 0.2) as actor:
+        affinity_process = ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))
+
+        def on_update(update):
+            if update.where and not processes:
+                os.kill(int(update.where["process"]), signal.SIGKILL)
+                os.kill(affinity_process, signal.SIGKILL)
+            if update.where:
+                processes.append((update.where["process"], update.steps_done))
+
+        (state,) = train_folds([plan], examples, checkpoints, ON_CPU, on_update, actor)
+    assert len({process for process, _ in processes}) == 2
+    assert sorted({steps for _, steps in processes}) == [steps for _, steps in processes]  # none was done twice
+    expected = train(plan, WithAffinities(trus_examples(), CPU, affinities))
+    torch.testing.assert_close(state.weights, expected.weights, rtol=0, atol=0)
+
+
+def test_two_ray_train_workers_match_one_with_normalisation_frozen(examples, checkpoints):
+    plan, affinities = (
+        replace(frozen_plan(), adaptive=True),
+        sparse.random_array((72, 72), density=0.1, rng=0, format="csr"),
+    )
+    with affinity_actor(affinities, 0.2) as actor:
+        (state,) = train_folds(
+            [plan], examples, checkpoints, replace(ON_CPU, workers_per_fold=2), lambda _: None, actor
+        )
+    expected = train(plan, WithAffinities(trus_examples(), CPU, affinities))
+    uniform = train(replace(plan, adaptive=False), WithAffinities(trus_examples(), CPU, affinities))
+    np.testing.assert_allclose(state.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
+    assert not np.allclose(uniform.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
+
+
+def test_a_batch_that_workers_cannot_share_evenly_is_refused(examples, checkpoints):
+    with pytest.raises(InputError, match="batch of 4 cannot be split evenly over 3"):
+        train_folds([small_plan("fold0")], examples, checkpoints, replace(ON_CPU, workers_per_fold=3), lambda _: None)

@@ -1,0 +1,193 @@
+"""The command on clusters of several nodes, all on this machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from contextlib import contextmanager
+
+import pytest
+import ray
+import yaml
+from mlflow import MlflowClient
+from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.cluster_utils import Cluster
+
+from prostaray.data.run_lock import locked
+from prostaray.data.storage import Location
+from prostaray.distributed.cluster import environment
+from prostaray.errors import InputError
+from tests.clusters import (
+    ROOT,
+    assert_same_results,
+    finish,
+    hardware,
+    private_environment,
+    ray_head,
+    started,
+    submit,
+    train_arguments,
+)
+from tests.servers import mlflow_server, s3_server, wait_until
+
+HEAD_ID = "f" * 51 + "00000"
+
+
+def test_the_cluster_file_passes_rays_schema_and_scales_spot_workers_from_zero(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
+    validate_config(config)
+    for name in ("gpu", "cpu"):
+        node = config["available_node_types"][name]
+        assert (node["min_workers"], node["node_config"]["InstanceMarketOptions"]["MarketType"]) == (0, "spot")
+    assert "0.0.0.0" not in json.dumps(config) and "ray-wheels" not in json.dumps(config)
+    assert f":{ray.__version__}-" in config["docker"]["image"]
+
+
+def test_the_constraints_that_clusters_install_pin_every_dependency():
+    pinned = {line.partition("==")[0].lower() for line in (ROOT / "constraints.txt").read_text().splitlines()}
+    for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        assert requirement.partition(">")[0].partition("[")[0].lower() in pinned
+
+
+@contextmanager
+def head_without_cpus(extra=None):
+    with private_environment() as private, environment(private | (extra or {})), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False)
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+        try:
+            yield cluster
+        finally:
+            cluster.shutdown()
+
+
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+def test_two_nodes_that_share_no_folder_train_through_s3_and_an_mlflow_server(phantom_tables, tmp_path):
+    for name in ("s3", "mlflow"):
+        (tmp_path / name).mkdir()
+    log, data, run = tmp_path / "log", Location.parse("s3://prostate/data"), Location.parse("s3://prostate/run")
+    with (
+        s3_server(tmp_path / "s3") as s3,
+        mlflow_server(tmp_path / "mlflow") as tracking,
+        head_without_cpus(s3) as cluster,
+    ):
+        worker = cluster.add_node(num_cpus=2)
+        for file in phantom_tables["mr"].parent.iterdir():
+            (data / file.name).write_bytes(file.read_bytes())
+        address, to_server = f"--address={cluster.address}", {"MLFLOW_TRACKING_URI": tracking.url}
+        with started([*train_arguments("mr", data, run), address], log, to_server) as job:
+            wait_until(lambda: (run / "config.json").exists() or job.poll() is not None, "the run to start")
+            with pytest.raises(InputError, match="Another job"), locked(run):
+                pass
+            assert job.wait(900) == 0, log.read_text()
+        record = json.loads((run / "config.json").read_bytes())
+        assert {fold["node"] for fold in record["trained_on_hardware"].values()} == {worker.node_id}
+        client = MlflowClient(tracking.url)
+        runs = {
+            one.info.run_name: one.info.run_id
+            for one in client.search_runs([client.get_experiment_by_name("prostaray").experiment_id])
+        }
+        assert set(runs) == {"train mr", "fold 0", "fold 1"}
+        assert {"config.json", "metrics.csv"} <= (
+            sent := {file.path for file in client.list_artifacts(runs["train mr"])}
+        )
+        assert "report.html" not in sent
+
+        (data / "phantom00.nii.gz").write_text("damaged")
+        model = f"--model=runs:/{runs['train mr']}/model"
+        with started(["segment", data, model, "--out=s3://prostate/masks", address], log, to_server) as job:
+            assert job.wait(900) == 1
+        assert "phantom00" in log.read_text()
+        assert sum(file.name.endswith(".nii.gz") for file in Location.parse("s3://prostate/masks").children()) == 7
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("method", ["mr", "trus"])
+def test_a_lost_worker_node_changes_nothing(method, phantom_tables, tmp_path):
+    def arguments(name):
+        return train_arguments(
+            method, phantom_tables[method], tmp_path / name, False, **{"cluster.checkpoint_seconds": 0}
+        )
+
+    with head_without_cpus() as cluster:
+        nodes = {node.node_id: node for node in (cluster.add_node(num_cpus=1) for _ in range(2))}
+        finish([*arguments("expected"), f"--address={cluster.address}"], tmp_path / "log")
+        with started([*arguments("run"), f"--address={cluster.address}"], tmp_path / "log") as job:
+
+            def used():
+                return [
+                    where["node"]
+                    for plan, where in hardware(tmp_path / "run").items()
+                    if "fold" in plan and where["node"] in nodes
+                ]
+
+            wait_until(used, "a fold on a worker")
+            cluster.remove_node(nodes.pop(lost := used()[0]), allow_graceful=False)
+            assert job.wait(900) == 0, (tmp_path / "log").read_text()
+    assert lost not in {where["node"] for plan, where in hardware(tmp_path / "run").items() if "fold" in plan}
+    assert_same_results(tmp_path / "run", tmp_path / "expected")
+
+
+@pytest.mark.drill
+def test_the_autoscaler_goes_from_no_gpu_workers_to_five_and_back(phantom_tables, tmp_path):
+    """Our own cluster file, with simulated machines. Their provider knows only port 6379."""
+    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+    types = config["available_node_types"]
+    for node in types.values():
+        node.pop("docker", None)
+        node["resources"] |= {"CPU": min(node["resources"]["CPU"], 1), "object_store_memory": 500_000_000}
+    switches = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple")
+    provider = {
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+    }
+    config |= {
+        "provider": provider | dict.fromkeys(switches, True) | {"head_node_id": HEAD_ID},
+        "idle_timeout_minutes": 0.1,
+    }
+    config |= {"docker": {}, "file_mounts": {}, "auth": {}}
+    lists = ("initialization_commands", "setup_commands", "head_start_ray_commands", "worker_start_ray_commands")
+    config |= {key: [] for key in (*lists, "cluster_synced_files", "rsync_exclude", "rsync_filter")}
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
+    simulated = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
+    simulated |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), HEAD_ID)
+    options = ("--num-cpus=0", f"--autoscaling-config={tmp_path / 'cluster.yaml'}")
+    with (
+        private_environment() as private,
+        ray_head(tmp_path, private | simulated, *options, port=6379) as (_, dashboard, head),
+    ):
+
+        def gpu_workers():
+            return sum(
+                "GPU,1" in " ".join(child.cmdline())
+                for child in head.children(recursive=True)
+                if child.name() == "raylet"
+            )
+
+        assert gpu_workers() == 0
+        done = submit(dashboard, private, *train_arguments("mr", phantom_tables["mr"], tmp_path / "run", False))
+        assert done.returncode == 0, done.stdout + done.stderr
+        folds = hardware(tmp_path / "run").values()
+        assert len({fold["node"] for fold in folds}) == 5 and {fold["gpus"] for fold in folds} == {"0"}
+        wait_until(lambda: gpu_workers() == 0, "the workers to be released")
+
+
+@pytest.mark.drill
+@pytest.mark.skipif(
+    not (shutil.which("strace") and shutil.which("ip")) or os.geteuid() != 0, reason="needs a namespace"
+)
+def test_the_demo_attempts_no_connection_beyond_loopback(tmp_path):
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_"))}
+    isolated = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", tmp_path / "trace"]
+    subprocess.run(
+        [*isolated, *traced, sys.executable, "-m", "prostaray", "demo"],
+        cwd=tmp_path,
+        env=plain | {"HOME": str(tmp_path)},
+        check=True,
+    )
+    attempts = [line for line in (tmp_path / "trace").read_text().splitlines() if "AF_INET" in line]
+    assert attempts
+    assert not [line for line in attempts if "htons(53)" in line or not ("127.0.0.1" in line or '"::1"' in line)]
