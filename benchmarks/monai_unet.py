@@ -1,0 +1,66 @@
+"""MONAI's standard residual 3D U-Net, trained in the usual way for a given CPU time."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from monai.inferers import sliding_window_inference
+from monai.losses import DiceCELoss
+from monai.networks.nets import UNet
+
+from prostaray.geometry.components import heaviest_component
+from prostaray.geometry.image import Image
+from prostaray.geometry.sampling import CPU, Volume
+from prostaray.models.hardware import autocast
+
+SPACING_MM, PATCH, BATCH = np.array([3.0, 1.25, 1.25]), np.array([16, 80, 80]), 2
+
+
+def _resampled(image: Image) -> torch.Tensor:
+    return Volume(image.voxels, image.grid.spacing_mm, np.zeros(3)).resampled(SPACING_MM).tensor(CPU)
+
+
+def _standardised(image: Image) -> torch.Tensor:
+    values = _resampled(image)
+    values = values.clamp(max=float(np.percentile(values, 99.5)))
+    return (values - values.mean()) / values.std()
+
+
+def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[Image], np.ndarray]:
+    torch.manual_seed(0)
+    cases = [F.pad(torch.stack([_standardised(image), _resampled(mask)]), (0, 0, 0, 0, 1, 1)) for image, mask in pairs]
+    glands, rng = [np.argwhere(case[1].numpy() > 0.5) for case in cases], np.random.default_rng(0)
+    strides = ((1, 2, 2), 2, 2, 2)
+    network = UNet(3, 1, 1, (16, 32, 64, 128, 256), strides, num_res_units=2, norm="batch").to(
+        memory_format=torch.channels_last_3d
+    )
+    optimiser, loss = torch.optim.AdamW(network.parameters(), fused=True), DiceCELoss(sigmoid=True, batch=True)
+
+    def patch(index: int) -> torch.Tensor:
+        shape = np.array(cases[index].shape[1:])
+        centre = rng.choice(glands[index]) if rng.random() < 0.67 else rng.integers(shape)
+        z, y, x = np.clip(centre - PATCH // 2, 0, shape - PATCH)
+        part = cases[index][:, z : z + PATCH[0], y : y + PATCH[1], x : x + PATCH[2]].clone()
+        part[0] = part[0] * np.exp(rng.normal(0, 0.2)) + rng.normal(0, 0.2)
+        return part.flip(3) if rng.integers(2) else part
+
+    started = time.process_time()
+    while (done := (time.process_time() - started) / seconds) < 1:
+        optimiser.param_groups[0]["lr"] = 4e-3 * min(done / 0.05 + 0.02, 1, (1 - done) / 0.7)
+        images, masks = torch.stack([patch(index) for index in rng.integers(len(cases), size=BATCH)]).chunk(2, 1)
+        with autocast(CPU):
+            logits = network(images)
+        optimiser.zero_grad()
+        loss(logits.float(), masks).backward()
+        optimiser.step()
+
+    @torch.no_grad()
+    def segment(image: Image) -> np.ndarray:
+        logits = sliding_window_inference(
+            _standardised(image)[None, None], PATCH.tolist(), 4, network.eval(), 0.5, "gaussian"
+        )
+        return heaviest_component(F.interpolate(logits, image.grid.shape, mode="trilinear")[0, 0].numpy() > 0)
+
+    return segment
