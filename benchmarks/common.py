@@ -64,5 +64,5 @@ def mr_figures(summary: Mapping[str, Any], group: str) -> list[str]:
 
 
 MR_COLUMNS = ["DSC (95% CI)", "Median", "Lowest", "ABD mm", "HD95 mm"]
-# A fifth of the default's steps, for comparisons.
-SHORT_CASCADE = {"mr.cascade.locator.steps": 300, "mr.cascade.gland.steps": 450, "mr.cascade.boundary.steps": 400}
+# About a sixth of the default's steps, for comparisons.
+SHORT_CASCADE = {"mr.cascade.locator.steps": 250, "mr.cascade.gland.steps": 350, "mr.cascade.boundary.steps": 250}

@@ -25,11 +25,11 @@ from prostaray.training.plan import Plan
 
 def cascade(optimiser: Any) -> MrSettings:
     return MrSettings(
-        cascade=Cascade(Schedule(300, 4, optimiser), Schedule(450, 4, optimiser), Schedule(400, 8, optimiser))
+        cascade=Cascade(Schedule(250, 4, optimiser), Schedule(350, 4, optimiser), Schedule(250, 8, optimiser))
     )
 
 
-PUBLISHED = MrSettings("published", published=Published("adaptive", Schedule(750, 8), Schedule(750, 8)))
+PUBLISHED = MrSettings("published", published=Published("adaptive", Schedule(550, 8), Schedule(550, 8)))
 WITHOUT_BOUNDARY = Refinement(iterations=0)
 
 

@@ -5,7 +5,7 @@ Every third subject of sites A, C and D is a test subject. None is of site B, wh
 
 from benchmarks.common import Row, arguments, derived_table, print_table, train
 
-STEPS = 2000
+STEPS = 1200
 
 
 def with_test_subjects(rows: list[Row]) -> list[Row]:
