@@ -33,7 +33,7 @@ BANDS = {
 
 
 def degraded(image: Image, mask: Image, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
-    """The scan as it is, and at two random grades of each kind. A crop blanks the scan, and is scored on the whole gland."""
+    """As it is, and at two random grades of each kind. A crop blanks the scan, and is scored on the whole gland."""
     voxels, spacing = image.voxels, image.grid.spacing_mm
     level, inside = voxels[mask.voxels].mean(), np.argwhere(mask.voxels)
     yield "none", voxels

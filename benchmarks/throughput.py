@@ -1,4 +1,4 @@
-"""Ten times the table's MR cases, as transformed copies: training through Ray against the same folds in plain processes."""
+"""Ten transformed copies of each MR case: training through Ray against the same folds in plain processes."""
 
 import multiprocessing
 import tempfile
@@ -95,7 +95,5 @@ if __name__ == "__main__":
         shared = Shared.of((examples.pop(0) for _ in fold_of), CASES_A_CHUNK)
         whole, running = through_ray(plans, shared)
     done.set()
-    print(
-        f"{FOLDS} x {plans[0].steps} steps: {baseline:.0f} s in plain processes, {whole:.0f} s through Ray ({baseline / whole:.0%})"
-    )
+    print(f"{FOLDS} x {plans[0].steps} steps: {baseline:.0f} s plain, {whole:.0f} s in Ray ({baseline / whole:.0%})")
     print(f"Without the actors' start: {running:.0f} s ({baseline / running:.0%}). Peak memory {peak[0] / 1e9:.1f} GB")

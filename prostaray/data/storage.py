@@ -88,6 +88,11 @@ class Location:
         elif self.exists():
             self._system.delete_file(self.path)
 
+    def delete_partial_files(self) -> None:
+        """What killed writers left below this folder. Only for the folder's sole writer to call."""
+        for leftover in list(Path(self.path).rglob(f"{PARTIAL_PREFIX}*")) if self.is_local else []:
+            Location(str(leftover)).delete()
+
     @contextmanager
     def reading(self) -> Iterator[Path]:
         """A local path for libraries that need one: the file or folder itself, or a temporary copy."""

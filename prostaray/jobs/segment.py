@@ -58,6 +58,8 @@ def segment(
         from prostaray.jobs.api import open_model
 
         loaded = open_model(model)
+        if maps and loaded.method != "trus":
+            raise InputError("Only ultrasound models give probability and certainty maps. Leave out --maps.")
         cases = find_scans(sources, options, loaded.method)
         if to_file:
             targets = [segment_targets.file_target(cases, destination, kinds, maps)]

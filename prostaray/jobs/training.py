@@ -80,6 +80,7 @@ def train_run(request: Request) -> None:
             folder.require_same(_identity(stored), _identity(record))
             record = stored | {"settings": record["settings"]}
             say(f"{request.out} is finished already." if stored["finished"] else f"Going on with {request.out}.")
+        request.out.delete_partial_files()
         folder.write_record(record)
         _carry_out(folder, record, config, cohort, source, require_lock, retuning=False)
 

@@ -26,10 +26,17 @@ from prostaray.jobs.progress import say, tracked
 from prostaray.jobs.run import Run
 from prostaray.jobs.slice_scoring import SliceExample, UltrasoundResults
 from prostaray.jobs.trus_scoring import BASELINE_NAMES, Calibrator, Comparison, easy_and_hard, read_sweep, sections_of
-from prostaray.models.stage import with_prefix
+from prostaray.models.stage import with_prefix, with_prefix_removed
 from prostaray.models.trus import affinity
 from prostaray.models.trus.cnn import baseline_stage, fold_stage
-from prostaray.models.trus.refinement import ShapeModels, build_shape_models, contour_of, final_mask, shapes_to_weights
+from prostaray.models.trus.refinement import (
+    ShapeModels,
+    build_shape_models,
+    contour_of,
+    final_mask,
+    shapes_from_weights,
+    shapes_to_weights,
+)
 from prostaray.models.trus.settings import Thresholds, TrusSettings
 from prostaray.models.trus.shape_baseline import ShapeBaseline
 from prostaray.models.trus.slices import Example, Survey, choose_pixel_mm, examples_of, survey, upright
@@ -62,9 +69,11 @@ def carry_out(run: Run, settings: TrusSettings) -> None:
     )
     settings = replace(settings, network=replace(settings.network, pixel_mm=pixel_mm))
 
-    given_contours = _contours_in(settings.shapes) if settings.shapes else None
     examples, contours = _prepare(by_split["train"], surveys, settings)
-    shapes = build_shape_models(given_contours or contours)
+    if run.retuning and run.source:
+        shapes = shapes_from_weights(with_prefix_removed("shapes", run.source.shared))
+    else:
+        shapes = build_shape_models(_contours_in(settings.shapes) if settings.shapes else contours)
     everyone = np.arange(len(examples))
 
     def plan(name: str, stages: Any) -> Plan:

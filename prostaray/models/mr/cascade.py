@@ -8,7 +8,7 @@ from torch import nn
 
 from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
 from prostaray.geometry.mesh import icosphere
-from prostaray.geometry.sampling import Volume
+from prostaray.geometry.sampling import CPU, Volume
 from prostaray.models.layers import fused
 from prostaray.models.mr.adaptation import Targets, deformable_step
 from prostaray.models.mr.dense import Box, GlandStage, LocatorStage
@@ -22,6 +22,8 @@ from prostaray.models.stage import Weights
 MIN_BOX_RADIUS_MM = 12.0
 # The box is moved onto the gland until it shifts by less than this share of its size.
 SETTLED, MAX_MOVES = 0.06, 5
+# Shifts in box voxels, and scales.
+VARIATIONS = ((0, 1), (0.4, 0.95), (-0.4, 1.05), (0.8, 1.1), (-0.8, 0.9))
 
 
 def stages(settings: MrSettings) -> tuple[LocatorStage, GlandStage, BoundaryStage]:
@@ -39,10 +41,10 @@ def _main_part(probability: Volume, level: float) -> Volume | None:
     return Volume(part, probability.spacing_mm, probability.origin_mm) if part.any() else None
 
 
-def _views(networks: Sequence[nn.Module], both_ways: bool) -> list[tuple[nn.Module, bool]]:
+def _views(networks: Sequence[nn.Module]) -> list[tuple[nn.Module, bool]]:
     """Mirroring every second fold gives an ensemble most of what mirroring all would, at half the cost."""
-    if both_ways or len(networks) == 1:
-        return [(network, mirrored) for network in networks for mirrored in (False, True)]
+    if len(networks) == 1:
+        return [(networks[0], False), (networks[0], True)]
     return [(network, index % 2 == 1) for index, network in enumerate(networks)]
 
 
@@ -60,9 +62,8 @@ class CascadeDesign:
         box = self._settled_box(image, _main_part(located, float(located.values.max()) / 2))
         if box is None:
             return Outline(None)
-        maps = self.gland.predict(_views(self.glands, both_ways=True), image, box, self.device)
-        by_fold = maps.reshape(len(self.glands), 2, *box.shape).mean(1)
-        mean = box.holding(by_fold.mean(0))
+        by_box = self._in_varied_boxes(image, box)
+        mean = box.holding(by_box.mean(0))
         part = _main_part(mean, 0.5)
         if part is None:
             return Outline(None)
@@ -72,10 +73,20 @@ class CascadeDesign:
         inside = part.origin_mm + np.argwhere(part.values)[::7] * part.spacing_mm
         return Outline(
             vertices,
-            agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(by_fold) > 1 else None,
+            agreement=mean_pairwise_dice(list(by_box > 0.5)) if len(self.glands) > 1 else None,
             presence=float(located.at(inside, zero_outside=True).mean()),
             spread=None if spread_mm is None else spread_mm / Extent.of(part).radius_mm,
         )
+
+    def _in_varied_boxes(self, image: Volume, box: Box) -> np.ndarray:
+        """A map in `box` for each fold, which sees it mirrored too, and a little shifted and scaled in its own way."""
+        maps = []
+        for turn in range(max(len(self.glands), len(VARIATIONS))):
+            shift, scale = VARIATIONS[turn % len(VARIATIONS)]
+            seen = Box(box.centre_mm + 2 * box.half_mm / box.shape * shift, box.half_mm * scale, box.shape)
+            both_ways = self.gland.predict(_views([self.glands[turn % len(self.glands)]]), image, seen, self.device)
+            maps.append(seen.holding(both_ways.mean(0)).on_slices(*box.points(CPU)).numpy())
+        return np.stack(maps)
 
     def _settled_box(self, image: Volume, part: Volume | None) -> Box | None:
         box = None
@@ -89,7 +100,7 @@ class CascadeDesign:
                 moved = np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm]) / box.half_mm
                 if moved.max() < SETTLED:
                     break
-            maps = self.gland.predict(_views(self.glands, both_ways=False), image, box, self.device)
+            maps = self.gland.predict(_views(self.glands), image, box, self.device)
             part = _main_part(box.holding(maps.mean(0)), 0.5)
         return box
 
@@ -97,7 +108,7 @@ class CascadeDesign:
         """The displacement from `first` is smoothed, not the surface, and each triangle counts by how sure it is."""
         vertices, spread_mm, refinement = first, None, self.settings.refinement
         for _ in range(refinement.iterations):
-            found = detect(image, vertices, WIDE, _views(self.detectors, both_ways=False), self.device)
+            found = detect(image, vertices, WIDE, _views(self.detectors), self.device)
             spreads = found.spreads.mean(0)
             points = found.centres + found.normals * found.distances.mean(0)[:, None]
             targets = Targets(points, found.normals, spreads**-2)
