@@ -78,7 +78,7 @@ def stream(order: Order, examples: Shared, gpu_share: float = 0) -> Iterator[Bat
     block_steps = int(np.clip(BLOCK_BYTES // batch_bytes, 1, MAX_BLOCK_STEPS))
     stretch = block_steps * int(np.clip(ray.cluster_resources().get("CPU", 0) // 2, *BLOCKS_A_STRETCH))
     # By default Ray would start a new process for every task that uses a GPU.
-    resources: dict[str, Any] = {"num_gpus": gpu_share, "max_calls": 0} if gpu_share else {}
+    resources: dict[str, Any] = {"num_gpus": gpu_share, "max_calls": 0, "batch_size": block_steps} if gpu_share else {}
 
     def blocks_from(first: int) -> list[Any]:
         count = min(stretch, order.steps.stop - first)

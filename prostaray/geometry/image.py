@@ -65,7 +65,8 @@ class Image:
             origin_mm=self.grid.to_patient(first),
             axes=self.grid.axes[:, order] * np.where(reverse, -1, 1),
         )
-        return Image(np.ascontiguousarray(voxels), grid)
+        # torch refuses the negative stride that a flipped axis of length one keeps.
+        return Image(voxels.copy() if reverse.any() else np.ascontiguousarray(voxels), grid)
 
     def digest(self) -> str:
         """Names the voxel values, whatever file format and axis order they were stored in."""

@@ -16,7 +16,7 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.sampling import CPU
 from prostaray.jobs.choosing import choose, logged, overlap_and_distance
 from prostaray.jobs.cohort import CASES_A_CHUNK, in_threads
-from prostaray.jobs.progress import say
+from prostaray.jobs.progress import progress, say
 from prostaray.jobs.run import Run
 from prostaray.jobs.scoring import CaseScore, score_case
 from prostaray.models.mr import published
@@ -133,9 +133,9 @@ def _tune(
         run.settings.tuning,
         _searched(settings),
     )
-    say(f"Searching {tuning.trials} settings of mr.{part} on {len(cases)} cases")
     score = _TrialScore(settings, members, Shared.of(in_threads(read, cases), CASES_A_CHUNK))
-    trials = search(score, SPACES[part], [asdict(getattr(settings, part))], tuning.trials, run.settings.seed)
+    with progress(f"Searching mr.{part} on {len(cases)} cases", tuning.trials) as show:
+        trials = search(score, SPACES[part], [asdict(getattr(settings, part))], tuning.trials, run.settings.seed, show)
     subjects = np.array([case.subject for case in cases])
     best = {
         fold: choose(trials, subjects, tuning, np.array([case.fold != fold for case in cases]))

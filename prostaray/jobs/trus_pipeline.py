@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +21,8 @@ from prostaray.distributed.tuning import search
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.jobs.choosing import choose, logged, overlap_and_distance
-from prostaray.jobs.cohort import in_threads
-from prostaray.jobs.progress import say, tracked
+from prostaray.jobs.cohort import Cohort, in_threads
+from prostaray.jobs.progress import progress, say, tracked
 from prostaray.jobs.run import Run
 from prostaray.jobs.slice_scoring import SliceExample, UltrasoundResults
 from prostaray.jobs.trus_scoring import BASELINE_NAMES, Calibrator, Comparison, easy_and_hard, read_sweep, sections_of
@@ -39,7 +39,7 @@ from prostaray.models.trus.refinement import (
 )
 from prostaray.models.trus.settings import Thresholds, TrusSettings
 from prostaray.models.trus.shape_baseline import ShapeBaseline
-from prostaray.models.trus.slices import Example, Survey, choose_pixel_mm, examples_of, survey, upright
+from prostaray.models.trus.slices import Example, Survey, choose_pixel_mm, examples_of, survey, upright, working_shape
 from prostaray.training.plan import Plan
 
 SLICES_A_CHUNK, SHOWN_IMAGES, SHOWN_NEIGHBOURS = 512, 3, 4
@@ -68,12 +68,17 @@ def carry_out(run: Run, settings: TrusSettings) -> None:
         [surveys[case.name] for case in training], settings.network.window
     )
     settings = replace(settings, network=replace(settings.network, pixel_mm=pixel_mm))
+    for case in run.cohort.cases:
+        try:
+            working_shape(surveys[case.name].extent_mm, pixel_mm)
+        except InputError as error:
+            raise InputError(f"{case.name}: {case.image}: {error}") from None
 
     examples, contours = _prepare(by_split["train"], surveys, settings)
     if run.retuning and run.source:
         shapes = shapes_from_weights(with_prefix_removed("shapes", run.source.shared))
     else:
-        shapes = build_shape_models(_contours_in(settings.shapes) if settings.shapes else contours)
+        shapes = build_shape_models(_contours_in(settings.shapes, run.cohort) if settings.shapes else contours)
     everyone = np.arange(len(examples))
 
     def plan(name: str, stages: Any) -> Plan:
@@ -81,9 +86,9 @@ def carry_out(run: Run, settings: TrusSettings) -> None:
 
     affinities = None
     if settings.sampling.adaptive:
-        (learned,) = run.train(
-            "Learning affinities", [plan("affinity", affinity.stages(settings.affinity, len(examples)))], examples
-        )
+        # Its cache of latents is one worker's, so it is never spread over several.
+        stages = affinity.stages(settings.affinity, len(examples))
+        (learned,) = run.train("Learning affinities", [plan("affinity", stages)], examples, one_worker=True)
         affinities = affinity.learned_affinities(learned.weights)
     plans = run.fold_plans((fold_stage(settings.network),), fold_of, settings.sampling.adaptive)
     rivals = {
@@ -97,7 +102,8 @@ def carry_out(run: Run, settings: TrusSettings) -> None:
 
     shared = with_prefix("shapes", shapes_to_weights(shapes))
     untuned = Model(settings, members[: len(plans)], shared)
-    thresholds, tuning = _tune(run, untuned, settings.thresholds, shapes, by_split["calibration"])
+    current = run.source.settings if run.retuning and run.source else settings
+    thresholds, tuning = _tune(run, untuned, cast(TrusSettings, current).thresholds, shapes, by_split["calibration"])
     model = run.model(replace(settings, thresholds=thresholds), untuned.members, shared, ["train", "calibration"])
     comparison = Comparison(
         model,
@@ -139,10 +145,14 @@ def _contours(masks: Sequence[Image]) -> Contours:
     return [(section, contour) for section, contour in traced if contour is not None]
 
 
-def _contours_in(address: str) -> Contours:
+def _contours_in(address: str, cohort: Cohort) -> Contours:
+    """Without the masks of calibration and test subjects, should the folder hold them."""
     folder = Location.parse(address)
-    cases = find_masks(folder, ReadOptions(labels="all")).values()
-    contours = [pair for case in cases for pair in _contours([upright(read_mask_alone(case))])]
+    held_out = {
+        facts.mask_digest for case, facts in zip(cohort.cases, cohort.facts, strict=True) if case.split != "train"
+    }
+    masks = map(read_mask_alone, find_masks(folder, ReadOptions(labels="all")).values())
+    contours = [pair for mask in masks if mask.digest() not in held_out for pair in _contours([upright(mask)])]
     if not build_shape_models(contours):
         raise InputError(f"{folder} holds too few masks for a shape model. Give trus.shapes a folder of mask volumes.")
     return contours
@@ -166,10 +176,7 @@ def _prepare(
     def prepare(sweep: list[Case]) -> tuple[list[Example], Contours]:
         read, own = read_sweep(sweep, settings.sweep), []
         for part in read:
-            try:
-                own += examples_of(part.image, part.mask, firsts[part.case.name], subjects[part.case.subject], settings)
-            except InputError as error:
-                raise InputError(f"{part.case.name}: {part.case.image}: {error}") from None
+            own += examples_of(part.image, part.mask, firsts[part.case.name], subjects[part.case.subject], settings)
         return own, _contours([part.mask for part in read])
 
     def examples() -> Iterator[Example]:
@@ -203,8 +210,8 @@ def _tune(
     by_sweep = run.over_cases("Predicting the calibration subjects", Calibrator(model), calibration)
     cached = [row for _, rows in sorted(by_sweep, key=lambda pair: pair[0]) for row in rows]
     first, tuning = [asdict(start), asdict(start) | NEVER_REFINE], run.settings.tuning
-    say(f"Searching {tuning.trials} thresholds on {len(cached)} calibration images")
-    trials = search(_TrialScore(cached, shapes), SPACE, first, tuning.trials, run.settings.seed)
+    with progress(f"Searching thresholds on {len(cached)} images", tuning.trials) as show:
+        trials = search(_TrialScore(cached, shapes), SPACE, first, tuning.trials, run.settings.seed, show)
     best = choose(trials, np.array([subject for subject, _, _ in cached]), tuning)
     say(f"Chosen: {best.values}")
     return Thresholds(**best.values), asdict(tuning) | {"chosen": best.values, "results": logged(trials, run.tracker)}

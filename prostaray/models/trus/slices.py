@@ -22,11 +22,8 @@ def upright(image: Image, sweep: Sweep = "auto") -> Image:
     """Slices from the base to the apex. A volume of axial slices in a patient frame is turned to the axial view."""
     grid, axes = image.grid, image.grid.axes.copy()
     axial = grid.reordering_to(AXIAL_AXES)[0][0]
-    if (
-        grid.in_patient_frame
-        and grid.shape[0] > 1
-        and (axial == 0 or grid.spacing_mm[axial] > 1.2 * grid.spacing_mm[0])
-    ):
+    sliced_across = grid.shape[0] > 1 and grid.spacing_mm[axial] > 1.2 * grid.spacing_mm[0]
+    if grid.in_patient_frame and (axial == 0 or sliced_across):
         axes = AXIAL_AXES * [-1, 1, 1]
         if sweep != "auto":
             axes[:, 0] = grid.axes[:, axial]
@@ -35,16 +32,23 @@ def upright(image: Image, sweep: Sweep = "auto") -> Image:
     return image.reordered(axes)
 
 
-def working_pixels(image: Image, pixel_mm: float) -> Tensor:
-    """An upright image's slices, from 0 to about 1. One scale serves a volume, so faint slices stay faint."""
-    extent_mm = np.array(image.grid.shape[1:]) * image.grid.spacing_mm[1:]
+def _extent_mm(image: Image) -> np.ndarray:
+    return image.grid.spacing_mm[1:] * image.grid.shape[1:]
+
+
+def working_shape(extent_mm: np.ndarray, pixel_mm: float) -> tuple[int, ...]:
     shape = np.rint(extent_mm / pixel_mm).astype(int)
     if shape.min() < 8 or shape.max() > MAX_WORKING_PIXELS:
         raise InputError(
             f"it is {extent_mm[1]:.4g} x {extent_mm[0]:.4g} mm, and this model takes {8 * pixel_mm:.3g} to "
             f"{MAX_WORKING_PIXELS * pixel_mm:.4g} mm. Check its pixel size (--spacing-mm, or the spacing_mm column)."
         )
-    pixels = resized(torch.tensor(image.voxels), tuple(shape))
+    return tuple(shape)
+
+
+def working_pixels(image: Image, pixel_mm: float) -> Tensor:
+    """An upright image's slices, from 0 to about 1. One scale serves a volume, so faint slices stay faint."""
+    pixels = resized(torch.tensor(image.voxels), working_shape(_extent_mm(image), pixel_mm))
     low, high = np.percentile(pixels[:, ::2, ::2].numpy(), (0.5, 99.5))
     return ((pixels - low) / max(high - low, 1e-30)).clamp(0, 2)
 
@@ -59,11 +63,11 @@ def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.nd
     return F.pad(pixels, (-corner[1], after[1], -corner[0], after[0])), corner
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Survey:
     slices: int
     pixel_mm: float
-    field_mm: float
+    extent_mm: np.ndarray
     gland_mm: float
 
 
@@ -73,7 +77,7 @@ def survey(mask: Image) -> Survey:
     return Survey(
         len(mask.voxels),
         float(spacing.min()),
-        float((spacing * mask.grid.shape[1:]).max()),
+        _extent_mm(mask),
         float((spans * spacing).max()),
     )
 
@@ -81,7 +85,7 @@ def survey(mask: Image) -> Survey:
 def choose_pixel_mm(surveys: Sequence[Survey], size: int) -> float:
     """The window holds a large gland with room around it, or the whole image. No finer than the data."""
     around_gland = np.percentile([case.gland_mm for case in surveys], 90) / GLAND_SHARE
-    window_mm = min(around_gland, np.median([case.field_mm for case in surveys]))
+    window_mm = min(around_gland, np.median([case.extent_mm.max() for case in surveys]))
     return float(max(window_mm / size, np.median([case.pixel_mm for case in surveys])))
 
 
