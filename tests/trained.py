@@ -11,6 +11,7 @@ from prostaray.geometry.sampling import CPU
 from prostaray.models.mr import published, segmenter
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.settings import preset
+from prostaray.models.settings import Schedule
 from prostaray.models.stage import with_prefix
 from prostaray.models.trus import settings as trus_settings
 from prostaray.models.trus.cnn import fold_stage
@@ -37,7 +38,7 @@ def mr_model(design, detector="adaptive"):
 
 def trus_tiny():
     settings = trus_settings.preset("tiny")
-    return replace(settings, network=replace(settings.network, pixel_mm=1.2))
+    return replace(settings, network=replace(settings.network, pixel_mm=1.2, schedule=Schedule(200, 8)))
 
 
 @cache

@@ -33,7 +33,7 @@ class Checkpoints:
         return None
 
     def keep_only_last(self) -> None:
-        for plan in self.folder.children():
+        for plan in filter(Location.is_folder, self.folder.children()):
             for file in self._files(plan.name)[1:]:
                 file.delete()
 

@@ -8,7 +8,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +38,15 @@ def _system_lock(folder: Location) -> Iterator[Callable[[], None]]:
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another --out.") from error
     with file:
+        leased: AbstractContextManager[Callable[[], None]] = nullcontext(lambda: None)
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _busy(folder) from None
-        yield lambda: None
+        except OSError:  # Lustre and NFS may be mounted without locks
+            leased = _lease(folder / LOCK)
+        with leased as check:
+            yield check
 
 
 @contextmanager
@@ -50,7 +54,7 @@ def _lease(file: Location) -> Iterator[Callable[[], None]]:
     """Object stores have no locks, so the writer rewrites a file every second, and is dead when that stops."""
 
     def read() -> dict[str, Any]:
-        return json.loads(file.read_bytes()) if file.exists() else {}
+        return json.loads(file.read_bytes() or "{}") if file.exists() else {}
 
     def write() -> None:
         file.write_text(json.dumps(me | {"beat": time.time()}))

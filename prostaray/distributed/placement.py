@@ -6,6 +6,8 @@ from prostaray.distributed.cluster import Capacity
 from prostaray.errors import InputError
 from prostaray.models.settings import Settings, bounded
 
+MAX_THREADS = 8  # the networks are too small to use more
+
 
 @dataclass(frozen=True)
 class ClusterSettings(Settings):
@@ -43,8 +45,8 @@ def place(folds: int, settings: ClusterSettings, capacity: Capacity) -> Placemen
         if settings.extract_gpu_share:
             raise InputError("cluster.extract_gpu_share needs a GPU, and this run has none. Leave it at 0.")
         # Ray Data needs a whole free CPU. Where folds would take the last, they reserve none and share them all.
-        threads = max(1, min(capacity.node_cpus, capacity.cpus * 3 // 4 // (folds * workers)))
-        return Placement(int(capacity.cpus > folds * workers), 0, 0, threads, folds)
+        threads = max(1, min(MAX_THREADS, capacity.node_cpus, capacity.cpus * 3 // 4 // (folds * workers)))
+        return Placement(threads if capacity.cpus > folds * workers else 0, 0, 0, threads, folds)
     # NCCL cannot put two ranks on one GPU, so such folds queue. Single workers share.
     at_once = min(folds, capacity.gpus // workers) if workers > 1 else folds
     share = 1 / -(-at_once * workers // capacity.gpus)

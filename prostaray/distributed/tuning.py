@@ -22,6 +22,16 @@ class Trial:
     scores: np.ndarray  # what `score` returned for them
 
 
+@dataclass
+class _Counter(tune.Callback):
+    on_trial: Callable[[int], None]
+    done: int = 0
+
+    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+        self.done += 1
+        self.on_trial(self.done)
+
+
 def _trial(values: Values, score: Callable[[Values], np.ndarray]) -> None:
     tune.report({"scores": score(values).tolist()})
 
@@ -32,6 +42,7 @@ def search(
     first: list[Values],
     trials: int,
     seed: int,
+    on_trial: Callable[[int], None],
 ) -> list[Trial]:
     """Tries `first`, then random points of `space`. Returns each distinct point once, in that order."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, environment(_SWITCHES):
@@ -47,7 +58,10 @@ def search(
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
-                storage_path=folder, verbose=0, failure_config=tune.FailureConfig(max_failures=3)
+                storage_path=folder,
+                verbose=0,
+                callbacks=[_Counter(on_trial)],
+                failure_config=tune.FailureConfig(max_failures=3),
             ),
         ).fit()
         if results.errors:

@@ -1,7 +1,7 @@
 """An open run, and the steps that both methods take in it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -67,10 +67,13 @@ class Run:
             for index, fold in enumerate(self.folds)
         ]
 
-    def train(self, label: str, plans: Sequence[Plan], examples: Shared, affinities: Any = None) -> list[State]:
+    def train(
+        self, label: str, plans: Sequence[Plan], examples: Shared, affinities: Any = None, one_worker: bool = False
+    ) -> list[State]:
         if self.retuning:
             return [self._finished_state(plan) for plan in plans]
         done: dict[str, int] = {}
+        cluster = replace(self.settings.cluster, workers_per_fold=1) if one_worker else self.settings.cluster
         by_name = {plan.name: plan for plan in plans}
         with progress(label, sum(plan.effort(plan.steps) for plan in plans)) as show:
 
@@ -84,7 +87,7 @@ class Run:
                     self.folder.write_record(self.record)
                 self._log_curves(update.plan, update.curves or {})
 
-            return train_folds(plans, examples, self.folder.checkpoints, self.settings.cluster, on_update, affinities)
+            return train_folds(plans, examples, self.folder.checkpoints, cluster, on_update, affinities)
 
     def over_cases(self, label: str, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         local = any(case.image.is_local or (case.mask and case.mask.is_local) for case in self.cohort.cases)
@@ -92,6 +95,10 @@ class Run:
 
     def save_prediction(self, case: Case, mask: Image) -> None:
         self.require_lock()
+        if self.record["finished"]:
+            # Tuning replaces the masks one by one. Cut short, the run must not pass for whole.
+            self.record["finished"] = False
+            self.folder.write_record(self.record)
         write_mask(mask, self.folder.prediction(case.name))
 
     def model(

@@ -76,7 +76,8 @@ def train_run(request: Request) -> None:
         cohort = _read(cases, config)
         record = _record(request, preset, config, cohort, source)
         require_lock = require_lock or stack.enter_context(locked(request.out))
-        if stored := folder.read_record():
+        # A run that was refused before its first checkpoint holds nothing, and must not stand in the way of the cure.
+        if (stored := folder.read_record()) and (stored["finished"] or folder.checkpoints.folder.files()):
             folder.require_same(_identity(stored), _identity(record))
             record = stored | {"settings": record["settings"]}
             say(f"{request.out} is finished already." if stored["finished"] else f"Going on with {request.out}.")

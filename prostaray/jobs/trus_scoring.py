@@ -20,7 +20,7 @@ from prostaray.models.stage import Stage, Weights
 from prostaray.models.trus.ensemble import Ensemble, Prediction
 from prostaray.models.trus.refinement import at_full_size, certainty_map, final_mask
 from prostaray.models.trus.segmenter import TrusSegmenter
-from prostaray.models.trus.settings import Sweep, Thresholds
+from prostaray.models.trus.settings import Sweep
 from prostaray.models.trus.shape_baseline import ShapeBaseline
 from prostaray.models.trus.slices import upright
 
@@ -112,7 +112,7 @@ class Comparison:
             result = segmenter.finish(own, grid, grid, may_be_empty=gland_in_sweep)
             masks = {BASELINE_NAMES["shape"]: self.shape_baseline.segment(part.image)} if self.shape_baseline else {}
             masks |= {
-                name: np.stack([final_mask(one, Thresholds(), {})[0] for one in every[index]])
+                name: np.stack([final_mask(one, segmenter.settings.thresholds, {})[0] for one in every[index]])
                 for name, every in predicted.items()
             }
             masks[FULL] = result.mask.voxels

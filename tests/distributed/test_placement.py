@@ -10,8 +10,8 @@ from prostaray.errors import InputError
     [
         (2, 0, {}, Placement(cpus=0, gpus=0, extract_gpus=0, threads=1, at_once=5)),
         (5, 0, {}, Placement(0, 0, 0, 1, 5)),
-        (32, 0, {}, Placement(1, 0, 0, 4, 5)),
-        (32, 8, {"use_gpus": False}, Placement(1, 0, 0, 4, 5)),
+        (32, 0, {}, Placement(4, 0, 0, 4, 5)),
+        (32, 8, {"use_gpus": False}, Placement(4, 0, 0, 4, 5)),
         (32, 8, {}, Placement(0, 1, 0, 1, 5)),
         (32, 2, {}, Placement(0, 0.333, 0, 1, 5)),
         (32, 1, {"extract_gpu_share": 0.25}, Placement(0, 0.15, 0.05, 1, 5)),

@@ -64,7 +64,8 @@ def listing(folder):
 
 def test_one_scan_to_one_file(tmp_path, segment, model):
     saved(SCAN, tmp_path / "scan.mhd")
-    model.trained_on = {SCAN.digest()}
+    assert "Leave out --maps" in segment("scan.mhd --out mask.nii.gz --maps")[2]
+    model.trained_on, model.method = {SCAN.digest()}, "trus"
     status, (result,), messages = segment("scan.mhd --out mask.nii.gz --maps --format stl")
     assert status == 0 and "was trained on" in messages
     assert images.same_points(images.points_by_nibabel(tmp_path / "mask.nii.gz"), images.points_of(MASK))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -151,3 +152,12 @@ def test_an_ultrasound_run_scores_only_test_subjects_under_every_method(phantom_
     # Every image that could be sampled has a row in Γ: those of the training subjects, and no other.
     (checkpoint,) = (tmp_path / "checkpoints/affinity").iterdir()
     assert len(load_file(checkpoint)["weights.self-expression.gamma"]) == 9 * len(by_split["train"])
+
+
+def test_a_refused_setting_does_not_stand_in_the_way_of_its_cure(phantom_tables, tmp_path, capsys):
+    for settings, message in [
+        ({"trus.network.pixel_mm": 0.01}, "phantom00.*Check its pixel size"),
+        ({"trus.shapes": tmp_path}, "too few masks"),
+    ]:
+        assert run(train_arguments("trus", phantom_tables["trus"], tmp_path / "run", **settings)) == 1
+        assert re.search(message, capsys.readouterr().err)

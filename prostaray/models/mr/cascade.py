@@ -62,8 +62,8 @@ class CascadeDesign:
         box = self._settled_box(image, _main_part(located, float(located.values.max()) / 2))
         if box is None:
             return Outline(None)
-        by_box = self._in_varied_boxes(image, box)
-        mean = box.holding(by_box.mean(0))
+        by_fold = self._in_varied_boxes(image, box)
+        mean = box.holding(by_fold.mean(0))
         part = _main_part(mean, 0.5)
         if part is None:
             return Outline(None)
@@ -73,7 +73,7 @@ class CascadeDesign:
         inside = part.origin_mm + np.argwhere(part.values)[::7] * part.spacing_mm
         return Outline(
             vertices,
-            agreement=mean_pairwise_dice(list(by_box > 0.5)) if len(self.glands) > 1 else None,
+            agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
             presence=float(located.at(inside, zero_outside=True).mean()),
             spread=None if spread_mm is None else spread_mm / Extent.of(part).radius_mm,
         )
@@ -86,7 +86,7 @@ class CascadeDesign:
             seen = Box(box.centre_mm + 2 * box.half_mm / box.shape * shift, box.half_mm * scale, box.shape)
             both_ways = self.gland.predict(_views([self.glands[turn % len(self.glands)]]), image, seen, self.device)
             maps.append(seen.holding(both_ways.mean(0)).on_slices(*box.points(CPU)).numpy())
-        return np.stack(maps)
+        return np.stack([np.mean(maps[fold :: len(self.glands)], axis=0) for fold in range(len(self.glands))])
 
     def _settled_box(self, image: Volume, part: Volume | None) -> Box | None:
         box = None

@@ -81,7 +81,9 @@ def _in_main_body(probability: np.ndarray) -> np.ndarray:
     bridged = above.copy()
     bridged[1:-1] |= above[:-2] & above[2:]
     body = heaviest_component(bridged)
-    return (body | ~above) & ndimage.binary_dilation(body.any((1, 2)))[:, None, None]
+    # A stray part goes with its rim, which a lower threshold would bring back.
+    strays = ndimage.binary_dilation(above & ~body, np.ones((1, 7, 7), bool))
+    return (body | ~strays) & ndimage.binary_dilation(body.any((1, 2)))[:, None, None]
 
 
 def _with_sections(parts: list[list[Prediction]]) -> list[list[Prediction]]:

@@ -110,3 +110,15 @@ def test_the_shape_baseline_improves_on_its_starting_contour():
     unmoved = replace(baseline, steps=baseline.steps[:0], means=baseline.means[:0], precisions=baseline.precisions[:0])
     fitted, start = (dice(one.segment(one_slice(4)), MASK.voxels[4:5]) for one in (baseline, unmoved))
     assert fitted > max(start, 0.85)
+
+
+def test_one_slice_is_turned_as_its_volume_is_whichever_way_the_sweep_runs(segmenter):
+    stored = replace(IMAGE.grid, in_patient_frame=True, axes=AXIAL_AXES * [1, -1, -1])
+    alone = Image(IMAGE.voxels[4:5], replace(stored, shape=(1, *stored.shape[1:])))
+    for sweep in ("auto", "apex_first"):
+        np.testing.assert_array_equal(
+            upright(alone, sweep).voxels[0], upright(Image(IMAGE.voxels, stored), sweep).voxels[4]
+        )
+    assert (
+        segmenter.ensemble.predict([upright(one_slice(4), "apex_first")], is_sweep=False)[0][0].probability.max() > 0.5
+    )
