@@ -8,7 +8,7 @@ from torch import nn
 
 from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
 from prostaray.geometry.mesh import icosphere
-from prostaray.geometry.sampling import CPU, Volume
+from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
 from prostaray.models.mr.adaptation import Targets, deformable_step
 from prostaray.models.mr.dense import Box, GlandStage, LocatorStage
@@ -21,9 +21,8 @@ from prostaray.models.stage import Weights
 
 MIN_BOX_RADIUS_MM = 12.0
 # The box is moved onto the gland until it shifts by less than this share of its size.
-SETTLED, MAX_MOVES = 0.06, 5
-# Shifts in box voxels, and scales.
-VARIATIONS = ((0, 1), (0.4, 0.95), (-0.4, 1.05), (0.8, 1.1), (-0.8, 0.9))
+SETTLED, MAX_MOVES = 0.06, 4
+START_SCALES, GOOD_OVERLAP = (1, 0.7), 0.75
 
 
 def stages(settings: MrSettings) -> tuple[LocatorStage, GlandStage, BoundaryStage]:
@@ -39,6 +38,17 @@ def _main_part(probability: Volume, level: float) -> Volume | None:
     values = np.asarray(probability.values)
     part = heaviest_component(values > level, values**2)
     return Volume(part, probability.spacing_mm, probability.origin_mm) if part.any() else None
+
+
+def _mean_inside(part: Volume, values: Volume) -> float:
+    inside = part.origin_mm + np.argwhere(np.asarray(part.values))[::7] * part.spacing_mm
+    return float(values.at(inside, zero_outside=True).mean())
+
+
+def _overlap(part: Volume, other: Volume) -> float:
+    """The DSC of two masks on different grids."""
+    own, others = (float(mask.values.sum()) * mask.spacing_mm.prod() for mask in (part, other))
+    return float(2 * own * _mean_inside(part, other) / (own + others))
 
 
 def _views(networks: Sequence[nn.Module]) -> list[tuple[nn.Module, bool]]:
@@ -59,10 +69,10 @@ class CascadeDesign:
     def outline(self, scan: Scan) -> Outline:
         image = scan.fine.to(self.device)
         located = self.locator.predict(self.locators, scan.coarse, self.device)
-        box = self._settled_box(image, _main_part(located, float(located.values.max()) / 2))
+        box = self._best_box(image, located)
         if box is None:
             return Outline(None)
-        by_fold = self._in_varied_boxes(image, box)
+        by_fold = np.stack([self.gland.predict(_views([one]), image, box, self.device).mean(0) for one in self.glands])
         mean = box.holding(by_fold.mean(0))
         part = _main_part(mean, 0.5)
         if part is None:
@@ -70,39 +80,43 @@ class CascadeDesign:
         # Other islands are dropped, but the gland keeps its soft edge.
         first = fit_surface(box.holding(np.where(part.values | (mean.values <= 0.5), mean.values, 0)), Extent.of(part))
         vertices, spread_mm = self._refined(image, first)
-        inside = part.origin_mm + np.argwhere(part.values)[::7] * part.spacing_mm
         return Outline(
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
-            presence=float(located.at(inside, zero_outside=True).mean()),
+            presence=_mean_inside(part, located),
             spread=None if spread_mm is None else spread_mm / Extent.of(part).radius_mm,
         )
 
-    def _in_varied_boxes(self, image: Volume, box: Box) -> np.ndarray:
-        """A map in `box` for each fold, which sees it mirrored too, and a little shifted and scaled in its own way."""
-        maps = []
-        for turn in range(max(len(self.glands), len(VARIATIONS))):
-            shift, scale = VARIATIONS[turn % len(VARIATIONS)]
-            seen = Box(box.centre_mm + 2 * box.half_mm / box.shape * shift, box.half_mm * scale, box.shape)
-            both_ways = self.gland.predict(_views([self.glands[turn % len(self.glands)]]), image, seen, self.device)
-            maps.append(seen.holding(both_ways.mean(0)).on_slices(*box.points(CPU)).numpy())
-        return np.stack([np.mean(maps[fold :: len(self.glands)], axis=0) for fold in range(len(self.glands))])
+    def _best_box(self, image: Volume, located: Volume) -> Box | None:
+        """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""
+        rough = _main_part(located, float(located.values.max()) / 2)
+        best: tuple[float, Box | None] = (-1, None)
+        if rough is None:
+            return None
+        gland = Extent.of(rough)
+        for scale in START_SCALES:
+            part = self._settled(image, Extent(gland.centre_mm, gland.radii_mm * scale))
+            if part and (overlap := _overlap(part, rough)) > best[0]:
+                best = (overlap, self._box_around(Extent.of(part)))
+            if best[0] >= GOOD_OVERLAP:
+                break
+        return best[1]
 
-    def _settled_box(self, image: Volume, part: Volume | None) -> Box | None:
-        box = None
+    def _box_around(self, gland: Extent) -> Box:
+        return Box.around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, MIN_BOX_RADIUS_MM)), self.gland.shape)
+
+    def _settled(self, image: Volume, start: Extent) -> Volume | None:
+        box = self._box_around(start)
         for _ in range(MAX_MOVES):
+            part = _main_part(
+                box.holding(self.gland.predict(_views(self.glands), image, box, self.device).mean(0)), 0.5
+            )
             if part is None:
-                return None
-            gland = Extent.of(part)
-            before = box
-            box = Box.around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, MIN_BOX_RADIUS_MM)), self.gland.shape)
-            if before is not None:
-                moved = np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm]) / box.half_mm
-                if moved.max() < SETTLED:
-                    break
-            maps = self.gland.predict(_views(self.glands), image, box, self.device)
-            part = _main_part(box.holding(maps.mean(0)), 0.5)
-        return box
+                break
+            before, box = box, self._box_around(Extent.of(part))
+            if (np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm]) < SETTLED * box.half_mm).all():
+                break
+        return part
 
     def _refined(self, image: Volume, first: np.ndarray) -> tuple[np.ndarray, float | None]:
         """The displacement from `first` is smoothed, not the surface, and each triangle counts by how sure it is."""
