@@ -31,6 +31,10 @@ class _Counter(tune.Callback):
         self.done += 1
         self.on_trial(self.done)
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        # Tune pickles its callbacks in case a search is restored. Ours never is, and holds a progress bar's lock.
+        return tune.Callback, ()
+
 
 def _trial(values: Values, score: Callable[[Values], np.ndarray]) -> None:
     tune.report({"scores": score(values).tolist()})
