@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import ray
+from ray import cloudpickle
 from scipy import sparse
 
 from prostaray.distributed.cluster import beside_driver
@@ -15,8 +16,8 @@ from prostaray.models.trus.sampling import sampling_probabilities
 # It keeps nothing of any fold, so Ray can build it anew from its arguments and repeat a call.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class AffinityActor:
-    def __init__(self, stored: list[ray.ObjectRef], uniform_share: float) -> None:
-        self.affinities, self.uniform_share = ray.get(stored[0]), uniform_share
+    def __init__(self, reference: bytes, uniform_share: float) -> None:
+        self.affinities, self.uniform_share = ray.get(cloudpickle.loads(reference)), uniform_share
 
     def probabilities(self, validation: np.ndarray, errors: np.ndarray, training: np.ndarray) -> np.ndarray:
         return sampling_probabilities(self.affinities, validation, errors, training, self.uniform_share)
@@ -24,9 +25,9 @@ class AffinityActor:
 
 @contextmanager
 def affinity_actor(affinities: sparse.csr_array, uniform_share: float) -> Iterator[Any]:
-    # Held here for as long as the actor may restart: Ray would let go of a large argument.
-    stored = [ray.put(affinities)]
-    actor = AffinityActor.options(scheduling_strategy=beside_driver()).remote(stored, uniform_share)  # type: ignore[attr-defined]
+    # Ray may free a large constructor argument before a restart. A reference that was pickled stays alive.
+    reference = cloudpickle.dumps(ray.put(affinities))
+    actor = AffinityActor.options(scheduling_strategy=beside_driver()).remote(reference, uniform_share)  # type: ignore[attr-defined]
     try:
         yield actor
     finally:
