@@ -4,7 +4,7 @@ from benchmarks.common import MR_COLUMNS, arguments, mr_figures, print_table, tr
 from prostaray.distributed.cluster import connected
 
 PAPER_ABD_MM = {"adaptive": 1.48, "global": 2.08, "designed": 6.09}
-STEPS = 400
+STEPS = 300
 
 if __name__ == "__main__":
     given, rows = arguments(__doc__, "table", "out"), []

@@ -29,6 +29,10 @@ from tests.trained import mr_examples, trus_examples
 ON_CPU = ClusterSettings(use_gpus=False, checkpoint_seconds=0)
 
 
+class SeenEnough(Exception):
+    pass
+
+
 @pytest.fixture(scope="module")
 def examples():
     threads = torch.get_num_threads()
@@ -44,19 +48,19 @@ def checkpoints(tmp_path):
 
 
 def test_five_folds_are_alive_at_once_on_five_devices(examples, checkpoints):
-    where, alive_together = {}, []
+    """The folds would never end by themselves, so all five can report only if they run side by side."""
+    where = {}
 
     def on_update(update):
         if update.where:
             where[update.plan] = update.where
-            alive_together.append(
-                len(alive([psutil.Process(p) for w in where.values() if psutil.pid_exists(p := int(w["process"]))]))
-            )
+        if len(where) == 5:
+            assert len(alive([psutil.Process(int(one["process"])) for one in where.values()])) == 5
+            raise SeenEnough
 
-    train_folds(
-        [small_plan(f"fold{fold}", steps=400) for fold in range(5)], examples, checkpoints, ClusterSettings(), on_update
-    )
-    assert max(alive_together) == 5
+    endless = [small_plan(f"fold{fold}", steps=10**5, epochs=2500) for fold in range(5)]
+    with pytest.raises(SeenEnough):
+        train_folds(endless, examples, checkpoints, ClusterSettings(), on_update)
     assert sorted(one["gpus"] for one in where.values()) == ["0", "1", "2", "3", "4"]
 
 
@@ -69,7 +73,7 @@ def test_ray_data_streams_the_same_subvolumes_in_the_same_order_as_a_plain_loop(
 
 
 def test_killing_the_fold_and_the_affinity_actor_changes_nothing(examples, checkpoints):
-    plan, processes = replace(small_plan("fold0", steps=300, epochs=6), adaptive=True), []
+    plan, processes = replace(small_plan("fold0", steps=240, epochs=3), adaptive=True), []
     affinities = sparse.random_array((72, 72), density=0.1, rng=0, format="csr")
     with affinity_actor(affinities, 0.2) as actor:
         affinity_process = ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))

@@ -107,9 +107,7 @@ def test_two_nodes_that_share_no_folder_train_through_s3_and_an_mlflow_server(ph
 @pytest.mark.parametrize("method", ["mr", "trus"])
 def test_a_lost_worker_node_changes_nothing(method, phantom_tables, tmp_path):
     def arguments(name):
-        return train_arguments(
-            method, phantom_tables[method], tmp_path / name, False, **{"cluster.checkpoint_seconds": 0}
-        )
+        return train_arguments(method, phantom_tables[method], tmp_path / name, **{"cluster.checkpoint_seconds": 0})
 
     with head_without_cpus() as cluster:
         nodes = {node.node_id: node for node in (cluster.add_node(num_cpus=1) for _ in range(2))}

@@ -22,9 +22,9 @@ METHODS = ["mr", "trus"]
 @pytest.fixture(scope="module")
 def uninterrupted(phantom_tables, tmp_path_factory):
     @cache
-    def run(method, small):
+    def run(method):
         folder = tmp_path_factory.mktemp("uninterrupted")
-        finish(train_arguments(method, phantom_tables[method], folder / "run", small), folder / "log")
+        finish(train_arguments(method, phantom_tables[method], folder / "run"), folder / "log")
         return folder / "run"
 
     return run
@@ -53,7 +53,7 @@ def test_sigterm_a_kill_and_a_truncated_checkpoint_change_nothing(phantom_tables
         until(job, lambda: progress(run) > at_sigterm)
     os.truncate(max(run.glob("checkpoints/*/[0-9]*")), 1000)
     finish(arguments, log)
-    assert_same_results(run, uninterrupted("mr", True))
+    assert_same_results(run, uninterrupted("mr"))
     client = MlflowClient(f"sqlite:///{run}/mlflow/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("prostaray").experiment_id])
     assert sorted((one.info.run_name, one.info.status) for one in runs) == [
@@ -64,8 +64,8 @@ def test_sigterm_a_kill_and_a_truncated_checkpoint_change_nothing(phantom_tables
 @pytest.mark.drill
 @pytest.mark.parametrize("method", METHODS)
 def test_ten_kills_at_random_moments_change_nothing(method, phantom_tables, uninterrupted, tmp_path):
-    run, log, expected = tmp_path / "run", tmp_path / "log", uninterrupted(method, False)
-    arguments, final = train_arguments(method, phantom_tables[method], run, False, **OFTEN), saved_steps(expected)
+    run, log, expected = tmp_path / "run", tmp_path / "log", uninterrupted(method)
+    arguments, final = train_arguments(method, phantom_tables[method], run, **OFTEN), saved_steps(expected)
     rng, finished_by = np.random.default_rng(int(os.environ.get("PROSTARAY_DRILL_SEED", "0"))), {}
     # Two while starting, six while training, two while scoring.
     for share in [0, 0, *np.sort(rng.uniform(0, 0.95, 6)), 1, 1]:
@@ -80,7 +80,7 @@ def test_ten_kills_at_random_moments_change_nothing(method, phantom_tables, unin
                         before != final or (run / "config.json").stat().st_mtime_ns > opened
                     ),
                 )
-            time.sleep(rng.uniform(0, 8 if share == 0 else 1.5))
+            time.sleep(rng.uniform(0, {0: 8, 1: 1}.get(share, 0.2)))
             assert job.poll() is None, log.read_text()
         assert all(saved_steps(run)[plan] >= steps for plan, steps in before.items())
         finished_by = {
@@ -95,7 +95,7 @@ def test_ten_kills_at_random_moments_change_nothing(method, phantom_tables, unin
 @pytest.mark.parametrize("method", METHODS)
 def test_killed_actors_and_ctrl_c_change_nothing(method, phantom_tables, uninterrupted, tmp_path):
     run, log = tmp_path / "run", tmp_path / "log"
-    arguments = train_arguments(method, phantom_tables[method], run, False, **OFTEN)
+    arguments = train_arguments(method, phantom_tables[method], run, **OFTEN)
     with started(arguments, log) as job:
         until(job, lambda: "fold0" in hardware(run))
         first = hardware(run)["fold0"]["process"]
@@ -109,7 +109,7 @@ def test_killed_actors_and_ctrl_c_change_nothing(method, phantom_tables, uninter
         assert job.wait(120) == 128 + signal.SIGINT, log.read_text()
         wait_until(lambda: not alive(family), "every process to end", within_s=30)
     finish(arguments, log)
-    assert_same_results(run, uninterrupted(method, False))
+    assert_same_results(run, uninterrupted(method))
 
 
 @pytest.mark.drill
@@ -125,6 +125,6 @@ def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_once_there_is_room(pha
         assert "No space left on device" in log.read_text() and "Traceback" not in log.read_text()
         subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)
         finish(arguments, log)
-        assert_same_results(disk / "run", uninterrupted("mr", True))
+        assert_same_results(disk / "run", uninterrupted("mr"))
     finally:
         subprocess.run(["umount", disk], check=True)

@@ -19,6 +19,7 @@ from prostaray.models.mr.search import WIDE, BoundaryStage, detect
 from prostaray.models.mr.settings import MrSettings
 from prostaray.models.stage import Weights
 
+LOCATOR_LEVEL = 0.7  # of its highest probability
 MIN_BOX_RADIUS_MM = 12.0
 # The box is moved onto the gland until it shifts by less than this share of its size.
 SETTLED, MAX_MOVES = 0.06, 4
@@ -89,7 +90,7 @@ class CascadeDesign:
 
     def _best_box(self, image: Volume, located: Volume) -> Box | None:
         """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""
-        rough = _main_part(located, float(located.values.max()) / 2)
+        rough = _main_part(located, LOCATOR_LEVEL * float(located.values.max()))
         best: tuple[float, Box | None] = (-1, None)
         if rough is None:
             return None

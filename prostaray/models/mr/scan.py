@@ -12,7 +12,7 @@ from prostaray.geometry.sampling import Volume
 
 FINE_MM = np.array([1.5, 0.8, 0.8])
 COARSE_MM = np.array([3.0, 2.5, 2.5])
-NEIGHBOURHOOD_MM = 18.0
+LEVEL_MM, DETAIL_MM, STRENGTH_MM = 18.0, 9.0, 12.0
 MIN_SLICES, MIN_WIDTH_MM = 3, 20.0
 
 
@@ -76,8 +76,15 @@ def _without_blank_margins(volume: Volume, blank: float) -> Volume:
 
 
 def _local_contrast(volume: Volume) -> Volume:
+    """Detail against its surroundings, at unit strength everywhere: scanners differ in contrast as well as in bias."""
+
+    def around(values: np.ndarray, width_mm: float) -> np.ndarray:
+        return ndimage.gaussian_filter(values, width_mm / volume.spacing_mm, truncate=2.5)
+
     values = np.asarray(volume.values)
-    around = ndimage.gaussian_filter(values, NEIGHBOURHOOD_MM / volume.spacing_mm, truncate=2.5)
-    floor = 0.3 * around + 0.02
-    contrast = 2.5 * np.log((values + floor) / (around + floor))
+    level = around(values, LEVEL_MM)
+    floor = 0.3 * level + 0.02
+    ratio = 2.5 * np.log((values + floor) / (level + floor))
+    detail = ratio - around(ratio, DETAIL_MM)
+    contrast = detail / np.sqrt(around(detail**2, STRENGTH_MM) + 0.01)
     return Volume(contrast.astype(np.float32), volume.spacing_mm, volume.origin_mm)
