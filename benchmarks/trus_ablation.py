@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.common import arguments, print_table, train
 from prostaray.distributed.cluster import connected
 
-SHORT = {"trus.network.schedule.steps": 250, "trus.network.epochs": 5, "tuning.trials": 2, "tuning.confidence": 1}
+SHORT = {"trus.network.schedule.steps": 200, "trus.network.epochs": 4, "tuning.trials": 2, "tuning.confidence": 1}
 SEEDS = (0, 1, 2)
 FIGURES = {"dsc": "DSC", "hd_mm": "HD", "hd_p95_across_images_mm": "95th percentile of HD"}
 
