@@ -133,6 +133,13 @@ def beside_driver() -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 
+def nodes_with_cpus() -> dict[str, str]:
+    """A label selector for what reserves no CPU, and which Ray would put on a head that offers none."""
+    cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
+    without = [node for node, count in cpus.items() if not count]
+    return {"ray.io/node-id": f"!in({','.join(without)})"} if 0 < len(without) < len(cpus) else {}
+
+
 def driver_is_on_head() -> bool:
     here = ray.get_runtime_context().get_node_id()
     return any(node["NodeID"] == here and "node:__internal_head__" in node["Resources"] for node in ray.nodes())

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 
 from prostaray.data.checkpoints import Checkpoints
-from prostaray.distributed.cluster import beside_driver, capacity
+from prostaray.distributed.cluster import beside_driver, capacity, nodes_with_cpus
 from prostaray.distributed.datasets import Shared
 from prostaray.distributed.mailbox import Mailbox, Update
 from prostaray.distributed.placement import ClusterSettings, place
@@ -68,9 +68,11 @@ def check_divisible(plans: Sequence[Plan], workers: int) -> None:
 
 def _start(assignment: Assignment) -> tuple[ray.ObjectRef, Any]:
     alone, placement = assignment.settings.workers_per_fold == 1, assignment.placement
-    resources = {"num_cpus": placement.cpus, "num_gpus": placement.gpus} if alone else {"num_cpus": 0}
-    strategy = "SPREAD" if alone else beside_driver()
-    actor = FoldActor.options(scheduling_strategy=strategy, **resources).remote()  # type: ignore[attr-defined]
+    options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": beside_driver()}
+    if alone:
+        options = {"num_cpus": placement.cpus, "num_gpus": placement.gpus, "scheduling_strategy": "SPREAD"}
+        options |= {} if placement.cpus or placement.gpus else {"label_selector": nodes_with_cpus()}
+    actor = FoldActor.options(**options).remote()  # type: ignore[attr-defined]
     return (actor.train if alone else actor.train_on_workers).remote(assignment), actor
 
 
