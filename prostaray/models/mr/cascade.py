@@ -80,12 +80,12 @@ class CascadeDesign:
             return Outline(None)
         # Other islands are dropped, but the gland keeps its soft edge.
         first = fit_surface(box.holding(np.where(part.values | (mean.values <= 0.5), mean.values, 0)), Extent.of(part))
-        vertices, spread_mm = self._refined(image, first)
+        vertices = self._refined(image, first)
         return Outline(
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
             presence=_mean_inside(part, located),
-            spread=None if spread_mm is None else spread_mm / Extent.of(part).radius_mm,
+            correction=float(np.linalg.norm(vertices - first, axis=1).mean()) / Extent.of(part).radius_mm,
         )
 
     def _best_box(self, image: Volume, located: Volume) -> Box | None:
@@ -119,14 +119,12 @@ class CascadeDesign:
                 break
         return part
 
-    def _refined(self, image: Volume, first: np.ndarray) -> tuple[np.ndarray, float | None]:
+    def _refined(self, image: Volume, first: np.ndarray) -> np.ndarray:
         """The displacement from `first` is smoothed, not the surface, and each triangle counts by how sure it is."""
-        vertices, spread_mm, refinement = first, None, self.settings.refinement
+        vertices, refinement = first, self.settings.refinement
         for _ in range(refinement.iterations):
             found = detect(image, vertices, WIDE, _views(self.detectors), self.device)
-            spreads = found.spreads.mean(0)
             points = found.centres + found.normals * found.distances.mean(0)[:, None]
-            targets = Targets(points, found.normals, spreads**-2)
+            targets = Targets(points, found.normals, found.spreads.mean(0) ** -2)
             vertices = deformable_step(first, targets, refinement.stiffness, refinement.anchor)
-            spread_mm = float(spreads.mean())
-        return (vertices if icosphere().volume(vertices) > 0 else first), spread_mm
+        return vertices if icosphere().volume(vertices) > 0 else first

@@ -7,11 +7,11 @@ import numpy as np
 from prostaray.geometry.image import Image
 from prostaray.models.mr.scan import Scan
 
-MIN_AGREEMENT = 0.90
+MIN_AGREEMENT = 0.91
 MIN_PRESENCE = 0.5
-MAX_SPREAD = 0.09
+MAX_CORRECTION = 0.042
 PLAUSIBLE_ML = (8.0, 350.0)
-MAX_CUT_SHARE = 0.4
+MAX_CUT_SHARE, FACE_MM = 0.7, 4.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +21,19 @@ class Outline:
     vertices: np.ndarray | None
     agreement: float | None = None  # mean pairwise DSC between folds
     presence: float | None = None  # the locator's mean probability inside the surface
-    spread: float | None = None  # the boundary network's mean spread, over the gland's radius
+    correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
 
 
 def cut_share(scan: Scan, mask: Image) -> float:
-    """The largest cross-section that the gland has on a face of the field of view, over its largest anywhere."""
-    voxels = mask.reordered().voxels[scan.content]
-    areas = [voxels.sum(others) for others in ((1, 2), (0, 2), (0, 1))]
-    return float(max(max(area[0], area[-1]) / area.max() for area in areas))
+    """The gland's largest cross-section at a face of the field of view, over its largest anywhere.
+
+    A mask pulls back a little from where the scan ends, so a face is some millimetres deep.
+    """
+    voxels, shares = mask.reordered().voxels[scan.content], []
+    for others, step_mm in zip(((1, 2), (0, 2), (0, 1)), scan.upright.spacing_mm, strict=True):
+        areas, depth = voxels.sum(others), 1 + int(FACE_MM / step_mm)
+        shares.append(max(areas[:depth].max(), areas[-depth:].max()) / areas.max())
+    return float(max(shares))
 
 
 def review_reasons(scan: Scan, outline: Outline, mask: Image) -> tuple[str, ...]:
@@ -40,7 +45,7 @@ def review_reasons(scan: Scan, outline: Outline, mask: Image) -> tuple[str, ...]
         reasons.append("little sign of a gland")
     if outline.agreement is not None and outline.agreement < MIN_AGREEMENT:
         reasons.append(f"the folds disagree (DSC {outline.agreement:.2f} between them)")
-    if outline.spread is not None and outline.spread > MAX_SPREAD:
+    if outline.correction is not None and outline.correction > MAX_CORRECTION:
         reasons.append("the boundary is unclear")
     if cut_share(scan, mask) > MAX_CUT_SHARE:
         reasons.append("the gland is cut off by the field of view")
