@@ -1,21 +1,20 @@
-"""Small models trained on phantoms in this process, without Ray. Seeds from 100 up are left for testing them."""
+"""Small models of phantoms, made without Ray. Seeds from 100 up are left for testing them."""
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from prostaray.data.model_files import Model, compact
+from prostaray.data.model_files import Model, compact, load_model
 from prostaray.data.phantoms import mr_phantom, trus_phantom
+from prostaray.data.storage import Location
 from prostaray.geometry.sampling import CPU
 from prostaray.models.mr import published, segmenter
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.settings import preset
 from prostaray.models.settings import Schedule
-from prostaray.models.stage import with_prefix
 from prostaray.models.trus import settings as trus_settings
-from prostaray.models.trus.cnn import fold_stage
-from prostaray.models.trus.refinement import build_shape_models, contour_of, shapes_to_weights
 from prostaray.models.trus.slices import examples_of
 from prostaray.training.loop import Surroundings, train
 from prostaray.training.plan import Plan
@@ -48,9 +47,5 @@ def trus_examples():
 
 @cache
 def trus_model():
-    settings, examples = trus_tiny(), trus_examples()
-    plans = [Plan(f"fold{fold}", (fold_stage(settings.network),), np.arange(len(examples))) for fold in range(2)]
-    members = [compact(train(plan, Surroundings(examples, CPU)).weights) for plan in plans]
-    contours = [contour_of(one.mask > 127, np.ones(2)) for one in examples]
-    shapes = build_shape_models(("", contour) for contour in contours if contour is not None)
-    return Model(settings, members, with_prefix("shapes", shapes_to_weights(shapes)), frozenset({"US"}))
+    """Two folds of `trus_tiny`, trained on `trus_examples`."""
+    return load_model(Location.parse(Path(__file__).parent / "data/stored/trus-1"))

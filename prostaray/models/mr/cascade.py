@@ -1,6 +1,7 @@
 """The default design: dense networks find the gland, and a boundary network draws its edge."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from prostaray.geometry.mesh import icosphere
 from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
 from prostaray.models.mr.adaptation import Targets, deformable_step
-from prostaray.models.mr.dense import Box, GlandStage, LocatorStage
+from prostaray.models.mr.dense import LOCATOR_MM, LOCATOR_SHAPE, Box, GlandStage, LocatorStage
 from prostaray.models.mr.gland import Extent, fit_surface
 from prostaray.models.mr.review import Outline
 from prostaray.models.mr.scan import Scan
@@ -20,6 +21,7 @@ from prostaray.models.mr.settings import MrSettings
 from prostaray.models.stage import Weights
 
 LOCATOR_LEVEL = 0.7  # of its highest probability
+LOCATOR_HALF_MM = LOCATOR_MM * (np.array(LOCATOR_SHAPE) / 2 - 2)
 MIN_BOX_RADIUS_MM = 12.0
 # The box is moved onto the gland until it shifts by less than this share of its size.
 SETTLED, MAX_MOVES = 0.06, 4
@@ -85,8 +87,20 @@ class CascadeDesign:
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
             presence=_mean_inside(part, located),
+            inversion=self._inversion(scan.coarse, box, part),
             correction=float(np.linalg.norm(vertices - first, axis=1).mean()) / Extent.of(part).radius_mm,
         )
+
+    def _inversion(self, contrast: Volume, box: Box, part: Volume) -> float:
+        """A gland's outline survives in a negative, but the locator then likes the negative's negative better."""
+        near = contrast.cropped(box.centre_mm - LOCATOR_HALF_MM, box.centre_mm + LOCATOR_HALF_MM)
+        as_given, negated = (
+            _mean_inside(
+                part, self.locator.predict(self.locators, replace(near, values=sign * near.values), self.device)
+            )
+            for sign in (1, -1)
+        )
+        return negated - as_given
 
     def _best_box(self, image: Volume, located: Volume) -> Box | None:
         """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""

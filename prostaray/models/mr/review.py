@@ -21,6 +21,7 @@ class Outline:
     vertices: np.ndarray | None
     agreement: float | None = None  # mean pairwise DSC between folds
     presence: float | None = None  # the locator's mean probability inside the surface
+    inversion: float | None = None  # how much higher that is with the contrast negated
     correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
 
 
@@ -43,6 +44,8 @@ def review_reasons(scan: Scan, outline: Outline, mask: Image) -> tuple[str, ...]
     reasons = []
     if outline.presence is not None and outline.presence < MIN_PRESENCE:
         reasons.append("little sign of a gland")
+    if outline.inversion is not None and outline.inversion > 0:
+        reasons.append("the contrast looks inverted")
     if outline.agreement is not None and outline.agreement < MIN_AGREEMENT:
         reasons.append(f"the folds disagree (DSC {outline.agreement:.2f} between them)")
     if outline.correction is not None and outline.correction > MAX_CORRECTION:

@@ -14,7 +14,7 @@ from prostaray.models.trus.shape_baseline import ShapeBaseline
 from prostaray.models.trus.slices import upright
 from tests.trained import trus_examples, trus_model
 
-IMAGE, MASK = trus_phantom(100)
+IMAGE, MASK = trus_phantom(101)
 HAS_GLAND = MASK.voxels.any((1, 2))
 
 
@@ -92,7 +92,7 @@ def test_a_sweep_runs_from_the_base_unless_its_frame_or_a_setting_says_otherwise
 
 
 def test_another_pixel_size_and_a_wide_frame_give_the_same_gland(segmenter):
-    image, mask = trus_phantom(100, pixel_mm=0.5)
+    image, mask = trus_phantom(101, pixel_mm=0.5)
     padding = ((0, 0), (10, 90), (130, 20))
     voxels = np.pad(image.voxels, padding)
     (result,) = segmenter.segment([Image(voxels, replace(image.grid, shape=voxels.shape))])
