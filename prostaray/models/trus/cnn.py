@@ -90,7 +90,14 @@ def fold_stage(settings: Network) -> CnnStage:
 
 
 def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
-    """One network with as many steps as all the folds together."""
-    return CnnStage(
-        settings, replace(settings.schedule, steps=folds * settings.schedule.steps), standard_unet=name == "unet"
-    )
+    """One network, with as many arithmetic operations to train on as all the folds together."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    def operations(stage: CnnStage) -> int:
+        with torch.device("meta"), FlopCounterMode(display=False) as counter:
+            stage.network()(torch.empty(2, settings.window, settings.window))
+        return counter.get_total_flops()
+
+    rival = CnnStage(settings, settings.schedule, standard_unet=name == "unet")
+    steps = folds * settings.schedule.steps * operations(fold_stage(settings)) // operations(rival)
+    return replace(rival, schedule=replace(settings.schedule, steps=max(steps, 1)))
