@@ -1,7 +1,7 @@
 """What each idea of the ultrasound method buys, at one short budget.
 
 Adaptive and uniform sampling get three seeds each. The first run also trains the baselines, each network of which gets
-the arithmetic of all five folds together.
+about the time of all five folds together.
 """
 
 import numpy as np

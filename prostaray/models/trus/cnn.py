@@ -90,7 +90,10 @@ def fold_stage(settings: Network) -> CnnStage:
 
 
 def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
-    """One network, with as many arithmetic operations to train on as all the folds together."""
+    """One network, with about the training time of all the folds together.
+
+    Time cannot be the measure, or a run would not repeat. Measured, it grows as the root of these networks' arithmetic.
+    """
     from torch.utils.flop_counter import FlopCounterMode
 
     def operations(stage: CnnStage) -> int:
@@ -99,5 +102,5 @@ def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
         return counter.get_total_flops()
 
     rival = CnnStage(settings, settings.schedule, standard_unet=name == "unet")
-    steps = folds * settings.schedule.steps * operations(fold_stage(settings)) // operations(rival)
+    steps = round(folds * settings.schedule.steps * (operations(fold_stage(settings)) / operations(rival)) ** 0.5)
     return replace(rival, schedule=replace(settings.schedule, steps=max(steps, 1)))
