@@ -1,4 +1,4 @@
-"""MONAI's standard residual 3D U-Net, trained in the usual way for a given CPU time."""
+"""MONAI's standard residual 3D U-Net, trained on fold 0 for the CPU time that a fold of our default takes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,14 +7,19 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.inferers import sliding_window_inference
-from monai.losses import DiceCELoss
+from monai.losses import DiceLoss
 from monai.networks.nets import UNet
 
+from benchmarks.common import arguments
+from prostaray.data.checks import inspect_case
+from prostaray.data.datasets import read_cases
 from prostaray.geometry.components import heaviest_component
 from prostaray.geometry.image import Image
+from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU, Volume
-from prostaray.models.hardware import autocast
+from prostaray.models.hardware import autocast, keep_freed_memory
 
+SECONDS = 320
 SPACING_MM, PATCH, BATCH = np.array([3.0, 1.25, 1.25]), np.array([16, 80, 80]), 2
 
 
@@ -36,7 +41,7 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
     network = UNet(3, 1, 1, (16, 32, 64, 128, 256), strides, num_res_units=2, norm="batch").to(
         memory_format=torch.channels_last_3d
     )
-    optimiser, loss = torch.optim.AdamW(network.parameters(), fused=True), DiceCELoss(sigmoid=True, batch=True)
+    optimiser, loss = torch.optim.AdamW(network.parameters(), fused=True), DiceLoss(sigmoid=True, batch=True)
 
     def patch(index: int) -> torch.Tensor:
         shape = np.array(cases[index].shape[1:])
@@ -48,7 +53,7 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
 
     started = time.process_time()
     while (done := (time.process_time() - started) / seconds) < 1:
-        optimiser.param_groups[0]["lr"] = 4e-3 * min(done / 0.05 + 0.02, 1, (1 - done) / 0.7)
+        optimiser.param_groups[0]["lr"] = 2e-3 * min(done / 0.05 + 0.02, 1, (1 - done) / 0.7)
         images, masks = torch.stack([patch(index) for index in rng.integers(len(cases), size=BATCH)]).chunk(2, 1)
         with autocast(CPU):
             logits = network(images)
@@ -64,3 +69,16 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
         return heaviest_component(F.interpolate(logits, image.grid.shape, mode="trilinear")[0, 0].numpy() > 0)
 
     return segment
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    found = [(case.fold, inspect_case(case, "mr")) for case in read_cases(str(arguments(__doc__, "table").table))]
+    model = trained([(one.image, one.mask) for fold, one in found if fold != 0], SECONDS)
+    masks = [(model(one.image), one.mask) for fold, one in found if fold == 0]
+    overlaps = [dice(mask, reference.voxels) for mask, reference in masks]
+    distances = [
+        surface_distances(reference.voxels, mask, reference.grid.spacing_mm).abd_mm for mask, reference in masks
+    ]
+    print(f"DSC {np.mean(overlaps):.3f}, lowest {min(overlaps):.2f}, ABD {np.mean(distances):.2f} mm")

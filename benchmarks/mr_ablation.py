@@ -1,4 +1,4 @@
-"""From the published MR method to the default, and a MONAI U-Net, on folds 0 and 1 with about equal CPU time."""
+"""From the published MR method to the default, on folds 0 and 1 with about equal CPU time."""
 
 import multiprocessing
 import time
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks import monai_unet
 from benchmarks.common import arguments, print_table
 from prostaray.data.checks import inspect_case
 from prostaray.data.datasets import read_cases
@@ -47,7 +46,7 @@ def one_fold(job: tuple[str, int]) -> dict[str, tuple[float, list[Any]]]:
         rows = [(dice(m, ref.voxels), surface_distances(ref.voxels, m, ref.grid.spacing_mm).abd_mm) for m, ref in masks]
         results[name] = seconds, rows
 
-    def trained(settings: MrSettings, **scored_as: MrSettings) -> float:
+    def trained(settings: MrSettings, **scored_as: MrSettings) -> None:
         started = time.process_time()
         weights = train(
             Plan(f"fold{fold}", stages(settings), np.arange(len(examples))), Surroundings(examples, CPU)
@@ -56,15 +55,13 @@ def one_fold(job: tuple[str, int]) -> dict[str, tuple[float, list[Any]]]:
         for name, variant in scored_as.items():
             model = MrSegmenter(variant, [weights], CPU)
             record(name, seconds, lambda image, model=model: model.segment([image])[0].mask.voxels)
-        return seconds
 
     trained(PUBLISHED, **{"As published": PUBLISHED})
     trained(cascade("adam"), **{"Locator and gland network": replace(cascade("adam"), refinement=WITHOUT_BOUNDARY)})
     muon = cascade("muon")
-    seconds = trained(
+    trained(
         muon, **{"With Muon for Adam": replace(muon, refinement=WITHOUT_BOUNDARY), "With the boundary network": muon}
     )
-    record("MONAI U-Net", seconds, monai_unet.trained(training, seconds))
     return results
 
 
