@@ -1,4 +1,4 @@
-"""MONAI's standard residual 3D U-Net, trained on fold 0 for the CPU time that a fold of our default takes."""
+"""MONAI's standard residual 3D U-Net, on folds 0 and 1, for the CPU time that a fold of `mr_ablation` takes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU, Volume
 from prostaray.models.hardware import autocast, keep_freed_memory
 
-SECONDS = 320
+SECONDS = 51
 SPACING_MM, PATCH, BATCH = np.array([3.0, 1.25, 1.25]), np.array([16, 80, 80]), 2
 
 
@@ -38,9 +38,8 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
     cases = [F.pad(torch.stack([_standardised(image), _resampled(mask)]), (0, 0, 0, 0, 1, 1)) for image, mask in pairs]
     glands, rng = [np.argwhere(case[1].numpy() > 0.5) for case in cases], np.random.default_rng(0)
     strides = ((1, 2, 2), 2, 2, 2)
-    network = UNet(3, 1, 1, (16, 32, 64, 128, 256), strides, num_res_units=2, norm="batch").to(
-        memory_format=torch.channels_last_3d
-    )
+    # Not channels-last: with bfloat16, torch then gives this network wrong gradients.
+    network = UNet(3, 1, 1, (16, 32, 64, 128, 256), strides, num_res_units=2, norm="batch")
     optimiser, loss = torch.optim.AdamW(network.parameters(), fused=True), DiceLoss(sigmoid=True, batch=True)
 
     def patch(index: int) -> torch.Tensor:
@@ -75,8 +74,10 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     keep_freed_memory()
     found = [(case.fold, inspect_case(case, "mr")) for case in read_cases(str(arguments(__doc__, "table").table))]
-    model = trained([(one.image, one.mask) for fold, one in found if fold != 0], SECONDS)
-    masks = [(model(one.image), one.mask) for fold, one in found if fold == 0]
+    masks = []
+    for held in (0, 1):
+        model = trained([(one.image, one.mask) for fold, one in found if fold != held], SECONDS)
+        masks += [(model(one.image), one.mask) for fold, one in found if fold == held]
     overlaps = [dice(mask, reference.voxels) for mask, reference in masks]
     distances = [
         surface_distances(reference.voxels, mask, reference.grid.spacing_mm).abd_mm for mask, reference in masks
