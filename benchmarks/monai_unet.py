@@ -17,7 +17,7 @@ from prostaray.geometry.components import heaviest_component
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU, Volume
-from prostaray.models.hardware import autocast, keep_freed_memory
+from prostaray.models.hardware import keep_freed_memory
 
 SECONDS = 51
 SPACING_MM, PATCH, BATCH = np.array([3.0, 1.25, 1.25]), np.array([16, 80, 80]), 2
@@ -38,7 +38,7 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
     cases = [F.pad(torch.stack([_standardised(image), _resampled(mask)]), (0, 0, 0, 0, 1, 1)) for image, mask in pairs]
     glands, rng = [np.argwhere(case[1].numpy() > 0.5) for case in cases], np.random.default_rng(0)
     strides = ((1, 2, 2), 2, 2, 2)
-    # Not channels-last: with bfloat16, torch then gives this network wrong gradients.
+    # In float32: with bfloat16 on a CPU, torch gives this network wrong gradients.
     network = UNet(3, 1, 1, (16, 32, 64, 128, 256), strides, num_res_units=2, norm="batch")
     optimiser, loss = torch.optim.AdamW(network.parameters(), fused=True), DiceLoss(sigmoid=True, batch=True)
 
@@ -54,10 +54,9 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
     while (done := (time.process_time() - started) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = 2e-3 * min(done / 0.05 + 0.02, 1, (1 - done) / 0.7)
         images, masks = torch.stack([patch(index) for index in rng.integers(len(cases), size=BATCH)]).chunk(2, 1)
-        with autocast(CPU):
-            logits = network(images)
+        logits = network(images)
         optimiser.zero_grad()
-        loss(logits.float(), masks).backward()
+        loss(logits, masks).backward()
         optimiser.step()
 
     @torch.no_grad()
