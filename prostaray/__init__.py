@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from prostaray.jobs.api import LoadedModel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Ray and MLflow read these when they are imported. A value that the user set stands.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

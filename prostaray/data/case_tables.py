@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, get_args
+from zipfile import BadZipFile
 
 from prostaray.data.cases import Case, Split
-from prostaray.data.names import case_name, collision_key, is_within, relative_path
+from prostaray.data.names import TABLE_SUFFIXES, case_name, collision_key, is_within, relative_path, suffix
 from prostaray.data.options import parse_labels, parse_spacing
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
@@ -25,8 +26,9 @@ Rows = list[tuple[int, list[str]]]  # each with its row number as a spreadsheet 
 
 def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
     """The cases of the rows that can be understood, and what is wrong with the others."""
-    ((_, titles), *rows), delimiter = _parquet_rows(table) if table.name.lower().endswith(".parquet") else _rows(table)
-    header = [_column(title) for title in titles]
+    read = {".parquet": _parquet_rows, ".xlsx": _workbook_rows}.get(suffix(table.name, TABLE_SUFFIXES), _rows)
+    ((_, titles), *rows), delimiter = read(table)
+    header = [column_name(title) for title in titles]
     if repeated := [column for column, count in Counter(header).items() if column and count > 1]:
         raise InputError(f"{table} has more than one column named `{repeated[0]}`. Rename or delete one.")
     parsers = _parsers(decimal_commas=delimiter != ",")
@@ -49,6 +51,7 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
         mask = "" if mask.lower() in MISSING else mask
         if not (image if "image" in header else mask):
             faults.append("it names no file. Fill in the path, or delete the row.")
+        row = {column: "" if cell.lower() in MISSING and column != "site" else cell for column, cell in row.items()}
         if "subject" in header and not subject:
             faults.append("`subject` is empty. Fill it in: it keeps a patient's images in one fold.")
         problems += [f"{table}, row {number}{f' ({name})' if name else ''}: {fault}" for fault in faults]
@@ -69,17 +72,18 @@ def _named(cases: list[Case], unnamed: list[Location], folder: Location) -> list
             inside = is_within(case.image, folder)
             path = relative_path(case.image, folder) if inside else f"{case.image.parent.name}/{case.image.name}"
             name = case_name(path).replace("/", "_")
-        named.append(replace(case, name=name, subject=case.subject or name))
+        named.append(replace(case, name=name))
     return named
 
 
-def _column(title: str) -> str:
+def column_name(title: str) -> str:
+    """A heading as it is known here: `Spacing (mm)` is `spacing_mm`."""
     column = re.sub(r"[\s_()\[\]-]+", "_", title.lower()).strip("_")
     return ALIASES.get(column, column)
 
 
 def _is_header(cells: list[str]) -> bool:
-    return bool({"image", "mask"} & set(map(_column, cells)))
+    return bool({"image", "mask"} & set(map(column_name, cells)))
 
 
 def _no_header(table: Location) -> InputError:
@@ -125,6 +129,34 @@ def _parquet_rows(table: Location) -> tuple[Rows, str]:
         raise _no_header(table)
     rows = [content.column_names, *([_text(value) for value in row.values()] for row in content.to_pylist())]
     return list(enumerate(rows)), ","
+
+
+def _workbook_rows(table: Location) -> tuple[Rows, str]:
+    import openpyxl
+
+    try:
+        sheets = openpyxl.load_workbook(io.BytesIO(table.read_bytes()), read_only=True, data_only=True).worksheets
+        found = {}
+        for sheet in (sheet for sheet in sheets if sheet.sheet_state == "visible"):
+            sheet.reset_dimensions()  # some programs state a wrong size
+            rows = [(number, [_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1)]
+            if headers := [index for index, (_, cells) in enumerate(rows) if _is_header(cells)]:
+                found[sheet.title] = rows[headers[0] :]
+    except (BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise InputError(f"Cannot read {table} as an Excel workbook. Save it again, without a password.") from error
+    if len(found) > 1:
+        raise InputError(
+            f"{table} has a case table on the sheets {' and '.join(found)}. Save one as a file of its own."
+        )
+    if not found:
+        raise _no_header(table)
+    return found.popitem()[1], ","
+
+
+def _shown(cell: Any) -> str:
+    """A number that is formatted as 007 keeps its zeros."""
+    is_padded = isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format)
+    return _text(cell.value).zfill(len(cell.number_format) if is_padded else 0)
 
 
 def _text(value: object) -> str:

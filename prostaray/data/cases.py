@@ -9,6 +9,8 @@ from prostaray.data.storage import Location
 Split = Literal["train", "calibration", "test"]
 Method = Literal["mr", "trus"]
 Labels = tuple[int, ...] | Literal["all"]
+# Any other column may hold names or record numbers, and reaches a report only if the user groups by it.
+DEFAULT_GROUPS = ("site", "fold", "split")
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,19 @@ class Case:
     channel: int | None = None  # the volume of a 4D image to read
     dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
     rival_masks: tuple[Location, ...] = ()  # other label files found for this scan; the user has to choose
+    mask_is_named: bool = True  # by the user, and not found by a folder's layout
+    mask_by_model: bool = False  # the records of `segment` say so
+    label_names: tuple[tuple[tuple[int, ...], str], ...] = ()  # from dataset.json: a label's values, and its name
 
     @property
     def site(self) -> str:
         return self.columns.get("site", "")
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """Its value in each column, the fold and the split included."""
+        known = {"fold": self.fold, "split": self.split}
+        return self.columns | {name: str(value) for name, value in known.items() if value is not None}
 
 
 def sweeps(cases: Iterable[Case]) -> list[list[Case]]:

@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 from prostaray.data.cases import Case, Method, sweeps
-from prostaray.data.masks import read_mask
+from prostaray.data.masks import open_reference
 from prostaray.data.names import collision_key
 from prostaray.data.scans import Scan, open_scan, readable
 from prostaray.errors import InputError
@@ -27,6 +27,9 @@ class Facts:
     shape: tuple[int, ...] | None = None  # in array order, as the spacing is
     spacing_mm: tuple[float, ...] | None = None  # without the slice step where that is unknown
     is_blank: bool = False
+    mask_origin: str = ""  # the file and the structures that were taken, in words
+    structures: tuple[str, ...] = ()
+    mask_by_model: bool = False
     gland_voxels: int | None = None
     gland_ml: float | None = None
     errors: list[str] = field(default_factory=list)
@@ -57,7 +60,9 @@ def inspect_case(case: Case, method: Method | None) -> Inspection:
         facts.errors.append(str(error))
     try:
         if image is not None:
-            mask = read_mask(case, image.grid)
+            reference = open_reference(case, image.grid)
+            mask, facts.mask_origin, facts.mask_by_model = reference.image, reference.origin, reference.by_model
+            facts.structures = reference.structures or tuple(filter(None, (case.structure or "").split(",")))
             _inspect_mask(case, mask, method, facts)
         elif case.mask is not None:
             with readable(case.mask):
@@ -123,10 +128,16 @@ def _inspect_scan(case: Case, scan: Scan, method: Method | None, facts: Facts) -
         facts.errors.append(f"{case.image} is {scan.modality}, not {' or '.join(allowed)}. Leave it out.")
     if method == "mr" and (problem := mr_problem(case, grid)):
         facts.errors.append(problem)
+    elif method is None and min(grid.shape) == 2:
+        facts.warnings.append(f"{case.image} has only two slices, and the MR method needs three. Give the whole scan.")
 
 
 def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) -> None:
     facts.mask_digest, facts.gland_voxels = mask.digest(), int(np.count_nonzero(mask.voxels))
+    if facts.mask_by_model:
+        facts.warnings.append(
+            f"The mask {case.mask} is prostaray's own unreviewed output, and says nothing new to a model."
+        )
     if mask.grid.voxel_ml is not None:
         facts.gland_ml = facts.gland_voxels * mask.grid.voxel_ml
     if not facts.gland_voxels:

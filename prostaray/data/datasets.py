@@ -8,9 +8,10 @@ from prostaray.data.cases import Case
 from prostaray.data.options import ReadOptions
 from prostaray.data.scans import readable
 from prostaray.data.storage import Location
+from prostaray.data.subjects import with_subjects
 from prostaray.errors import InputError
 
-TABLE_NAMES = ("cases.csv", "cases.parquet")
+TABLE_NAMES = ("cases.csv", "cases.parquet", "cases.xlsx")
 NO_OPTIONS = ReadOptions()
 
 
@@ -29,13 +30,13 @@ def find_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[s
         elif data.is_folder():
             cases, problems = _folder_cases(data, options), []
         else:
-            raise InputError(f"{data} is not a case table or a folder. Save the table as CSV UTF-8 or Parquet.")
+            raise InputError(f"{data} is not a case table or a folder. Save the table as CSV UTF-8, .xlsx or Parquet.")
     if not cases and not problems:
         raise InputError(
             f"{data} holds no cases. Give a case table with the columns case, subject, image and mask, or a folder "
             "laid out as PROMISE12, the Decathlon or nnU-Net raw, or of DICOM studies."
         )
-    return [options.applied_to(case) for case in cases], problems + _name_problems(cases)
+    return [options.applied_to(case) for case in with_subjects(cases)], problems + _name_problems(cases)
 
 
 def is_data_set(data: Location) -> bool:
@@ -57,16 +58,21 @@ def mask_case(mask: Location, options: ReadOptions = NO_OPTIONS) -> Case:
     return options.applied_to(Case(name, name, mask, mask))
 
 
+def mask_files(folder: Location) -> dict[str, list[Location]]:
+    """The image files in and below a folder that may be masks, by case name."""
+    with readable(folder):
+        files = [file for file in names.visible_files(folder) if names.is_raster(file)]
+    groups = defaultdict(list)
+    for file in files:
+        if not names.is_named_as_map(file):
+            groups[names.case_name(file.name)].append(file)
+    return groups
+
+
 def find_masks(folder: Location, options: ReadOptions = NO_OPTIONS) -> dict[str, Case]:
     """The loose mask files in and below a folder, by case name. Beside NAME_segmentation, NAME is taken for a scan."""
-    with readable(folder):
-        files = [file for file in names.visible_files(folder) if not names.is_named_as_map(file)]
-    dicom = [file for file in files if names.suffix(file.name) in (".rtstruct.dcm", ".seg.dcm")]
-    groups = defaultdict(list)
-    for file in [*filter(names.is_raster, files)] or dicom:
-        groups[names.case_name(file.name)].append(file)
     masks = {}
-    for name, group in groups.items():
+    for name, group in mask_files(folder).items():
         first, *others = [*filter(names.is_named_as_mask, group)] or group
         if others:
             raise InputError(f"{first} and {others[0]} are both masks of case {name}. Remove or rename one.")

@@ -9,14 +9,11 @@ from prostaray.data.cases import Case, Labels
 from prostaray.data.names import case_name, is_named_as_mask, is_raster, relative_path, stem, suffix, visible_files
 from prostaray.data.options import ReadOptions
 from prostaray.data.storage import Location
-from prostaray.data.structures import choose_structures
+from prostaray.data.structures import are_all_zones, choose_structures, is_gland
 from prostaray.errors import InputError
 
 DESCRIPTION = "dataset.json"
 SPLITS = "splits_final.json"
-ZONE = re.compile(
-    r"(prostate )?(pz|tz|cz|cg|afm?s|(peripheral|transition(al)?|central)( zone| gland)?|anterior fibromuscular stroma)"
-)
 
 
 def paired_cases(folder: Location, files: list[Location]) -> list[Case]:
@@ -35,7 +32,7 @@ def paired_cases(folder: Location, files: list[Location]) -> list[Case]:
         # Without a file of that name, the scan is a folder of DICOM, or missing.
         image = pair.get(False) or folder / path
         camus = re.match(r"patient\d+(?=_[24]CH_)", name)
-        cases.append(Case(name, camus[0] if camus else name, image, pair.get(True)))
+        cases.append(Case(name, camus[0] if camus else "", image, pair.get(True), mask_is_named=False))
     return cases
 
 
@@ -48,11 +45,14 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
     }
     try:
         channel = options.channel if options.channel is not None else _t2_channel(description, folder)
-        labels = options.labels or _gland_labels(description, options.structure, folder)
+        label_names = _label_names(description)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{folder / DESCRIPTION} does not list its labels and channels as nnU-Net does.") from error
+    labels = options.labels or _gland_labels(label_names, options.structure, folder)
     if scans and all(re.search(r"_\d{4}$", stem(file.name)) and stem(file.name) not in masks for file in scans):
-        ending = f"_{channel:04d}"
+        # Each channel is a file of its own, unless all lie in one, as a picture's colours do.
+        is_split = any(not stem(file.name).endswith("_0000") for file in scans)
+        ending, channel = (f"_{channel or 0:04d}", 0) if is_split else ("_0000", channel)
         expected = {stem(file.name)[:-5]: suffix(file.name) for file in scans}
     else:
         ending, expected = "", {stem(file.name): suffix(file.name) for file in scans}
@@ -66,6 +66,8 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
             masks.get(name),
             labels=labels,
             channel=channel,
+            mask_is_named=False,
+            label_names=tuple(label_names.items()),
         )
         for name, extension in sorted(expected.items())
     ]
@@ -100,28 +102,32 @@ def _read_json(source: Location) -> Any:
         raise InputError(f"{source} is not valid JSON: {error}. Correct it.") from error
 
 
-def _t2_channel(description: dict[str, Any], folder: Location) -> int:
+def _t2_channel(description: dict[str, Any], folder: Location) -> int | None:
     channels = description.get("channel_names") or description.get("modality") or {"0": ""}
-    matches = [int(index) for index, name in channels.items() if "t2" in name.lower() or len(channels) == 1]
+    if len(channels) == 1:
+        return None
+    matches = [int(index) for index, name in channels.items() if "t2" in name.lower()]
     if len(matches) != 1:
         listed = ", ".join(f"{index} ({name})" for index, name in channels.items())
         raise InputError(f"{folder / DESCRIPTION} has the channels {listed}. Choose one with --channel.")
     return matches[0]
 
 
-def _gland_labels(description: dict[str, Any], structure: str | None, folder: Location) -> Labels | None:
-    """Zones are merged. Other labels may lie inside the gland or beside it, so their masks will ask the user."""
-    names: dict[tuple[int, ...], str] = {}
+def _label_names(description: dict[str, Any]) -> dict[tuple[int, ...], str]:
+    names = {}
     for key, value in description.get("labels", {}).items():
         # The Decathlon maps numbers to names; nnU-Net 2 maps names to a number or a region's numbers.
         numbers, name = (key, value) if key.isdecimal() else (value, key)
         numbers = tuple(map(int, numbers if isinstance(numbers, list) else [numbers]))
         if numbers != (0,):
-            names[numbers] = name
-    zones = [ZONE.fullmatch(re.sub(r"[_-]", " ", name.lower())) for name in names.values()]
-    if structure is None and (all(zones) or len(names) == 1):
-        return "all" if names else None
+            names[numbers] = str(name)
+    return names
+
+
+def _gland_labels(names: dict[tuple[int, ...], str], structure: str | None, folder: Location) -> Labels | None:
+    """Zones are merged. Other labels may lie inside the gland or beside it, so their masks will ask the user."""
     if structure is not None:
         return sum(choose_structures(names, structure, folder / DESCRIPTION), ())
     every = set(sum(names, ()))
-    return "all" if any(name.lower() == "prostate" and set(own) == every for own, name in names.items()) else None
+    whole = any(is_gland(name) and set(own) == every for own, name in names.items())
+    return "all" if whole or are_all_zones(list(names.values())) else None

@@ -1,77 +1,168 @@
 """Read a case's mask, whatever its format, as the gland and nothing else."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from prostaray.data.alignment import aligned, mismatch
 from prostaray.data.cases import Case, Labels
+from prostaray.data.itk import NOTES_KEY
 from prostaray.data.names import is_raster
+from prostaray.data.outputs import MODEL_NOTE, model_note
 from prostaray.data.rasters import Raster
 from prostaray.data.scans import read_raster, readable
-from prostaray.data.storage import Location
-from prostaray.data.structures import choose_structures
+from prostaray.data.storage import Location, printable
+from prostaray.data.structures import GLAND, choose_numbered, choose_structures, merged_name
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 
+Key = TypeVar("Key")
 # NIfTI's scale factors and resampling in floats leave labels a little off whole numbers.
 LABEL_TOLERANCE = 0.01
 MAX_LABELS_LISTED = 8
 
 
-def read_mask(case: Case, grid: Grid) -> Image:
-    """The mask, voxel for voxel on `grid`."""
-    location = _location(case)
-    with readable(location):
-        if not is_raster(location):
-            from prostaray.data.dicom.labels import read_dicom_mask
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A mask, and where it was taken from."""
 
-            return read_dicom_mask(case, location, grid)
-        raster = read_raster(location, as_labels=True)
-    voxels = _gland(raster, case)
-    if raster.pixel_size_known:
-        return aligned(Image(voxels, raster.sized_grid(case.spacing_mm)), grid, location)
-    if voxels.shape != tuple(grid.shape):
-        raise mismatch(raster.grid, grid, location)
-    return Image(voxels, grid)
+    image: Image
+    file: Location
+    structures: tuple[str, ...] = ()  # empty where nothing names them
+    by_model: bool = False  # a model of ours drew it, and nobody has reviewed it
+
+    @property
+    def origin(self) -> str:
+        """The file and the structures, in words."""
+        return ", ".join([printable(self.file.name), *(f"'{name}'" for name in self.structures)])
 
 
-def read_mask_alone(case: Case) -> Image:
-    """The mask on its own grid, without opening the scan."""
-    location = _location(case)
-    with readable(location):
-        if not is_raster(location):
-            raise InputError(
-                f"{location} is not a NIfTI, MetaImage, NRRD or picture file. An RTSTRUCT or SEG needs its scan: "
-                "list both in a case table."
-            )
-        raster = read_raster(location, as_labels=True)
-    return Image(_gland(raster, case), raster.sized_grid(case.spacing_mm))
+def read_mask(case: Case, grid: Grid | None = None) -> Image:
+    """The reference's voxels: see `open_reference`."""
+    return open_reference(case, grid).image
 
 
-def _location(case: Case) -> Location:
+def open_reference(case: Case, grid: Grid | None = None) -> Mask:
+    """The case's mask, voxel for voxel on `grid`, or on its own grid if none is given."""
     if case.mask is None:
-        raise InputError(f"{case.image} has no mask. Name one in the `mask` column of a case table, or leave it out.")
+        raise InputError(
+            f"{case.image} has no mask; prostaray's own output and labels of another series do not count. "
+            "Name one in the `mask` column of a case table, or leave it out."
+        )
     if case.rival_masks:
         listed = ", ".join(map(str, (case.mask, *case.rival_masks)))
         raise InputError(
             f"{case.image} has several label files: {listed}. Name one in the `mask` column of a case table."
         )
-    return case.mask
+    mask = _open(case, case.mask, grid, is_prediction=False)
+    by_model = mask.by_model or case.mask_by_model
+    if by_model and not (case.mask_is_named and mask.file == case.mask):
+        raise InputError(
+            f"{mask.file} is prostaray's own unreviewed output, and so no reference. Correct it or, if you have "
+            "checked it, name it in the `mask` column of a case table."
+        )
+    return Mask(mask.image, mask.file, mask.structures, by_model)
 
 
-def _gland(raster: Raster, case: Case) -> np.ndarray:
+def open_prediction(case: Case, file: Location, grid: Grid | None = None) -> Mask:
+    """A mask to be scored. The case's structure and labels choose only where the file holds more than the gland."""
+    return _open(case, file, grid, is_prediction=True)
+
+
+def _open(case: Case, file: Location, grid: Grid | None, is_prediction: bool) -> Mask:
+    with readable(file):
+        if not is_raster(file):
+            return _open_dicom(case, file, grid, is_prediction)
+        raster = read_raster(file, as_labels=True)
     segments = {
         match[1]: name for key, name in raster.header.items() if (match := re.match(r"(Segment\d+)_Name$", key))
     }
-    if segments and (case.structure or case.labels is None):
-        chosen = choose_structures(segments, case.structure, raster.source)
-        return np.any([_slicer_segment(raster, segment) for segment in chosen], axis=0)
     if segments:
-        return np.any(
-            [_merged(layer, case.labels, raster.source) for layer in np.moveaxis(raster.values, -1, 0)], axis=0
+        values = {segment: int(raster.header.get(f"{segment}_LabelValue", 1)) for segment in segments}
+        chosen = _choose(segments, values, case, file, is_prediction)
+        voxels = np.any([_slicer_segment(raster, segment) for segment in chosen], axis=0)
+        structures = tuple(segments[segment] for segment in chosen)
+    else:
+        labels, structures = case.labels, ()
+        if case.label_names and not is_prediction:
+            labels, structures = _described_labels(case)
+        voxels = _merged(_label_values(raster), labels, raster.source, is_prediction)
+    notes = raster.header.get(NOTES_KEY, "")
+    by_model = MODEL_NOTE in notes and model_note(voxels) in notes
+    if grid is None:
+        image = Image(voxels, raster.sized_grid(case.spacing_mm))
+    elif raster.pixel_size_known:
+        image = aligned(Image(voxels, raster.sized_grid(case.spacing_mm)), grid, file)
+    elif voxels.shape == tuple(grid.shape):
+        image = Image(voxels, grid)
+    else:
+        raise mismatch(raster.grid, grid, file)
+    return Mask(image, file, structures, by_model)
+
+
+def _open_dicom(case: Case, file: Location, grid: Grid | None, is_prediction: bool) -> Mask:
+    from prostaray.data.dicom import labels as dicom
+    from prostaray.data.dicom.series import series_of
+
+    is_on_dicom = case.image not in (file, case.mask) and not is_raster(case.image)
+    labels = dicom.open_label_set(file, series_of(case) if is_on_dicom and grid else None)
+    if grid is None:
+        raise InputError(f"{file} is an RTSTRUCT or SEG, which needs its scan. List both in a case table.")
+    names = dicom.structure_names(labels)
+    numbers = _choose(names, {number: number for number in names}, case, labels.location, is_prediction)
+    voxels, by_model = dicom.label_voxels(labels, numbers, grid), dicom.is_own_output(labels)
+    mask = Mask(Image(voxels, grid), labels.location, tuple(names[number] for number in numbers), by_model)
+    if not (voxels.any() or is_prediction or by_model or dicom.is_segmentation(labels)):
+        raise InputError(
+            f"{labels.location} has no closed contour for {', '.join(map(repr, mask.structures))}. "
+            "Contour it, or choose another structure with --structure."
         )
-    return _merged(_label_values(raster), case.labels, raster.source)
+    return mask
+
+
+def _choose(
+    names: Mapping[Key, str], numbers: Mapping[Key, int], case: Case, file: Location, is_prediction: bool
+) -> list[Key]:
+    def as_asked() -> list[Key]:
+        if case.structure or case.labels is None:
+            return choose_structures(names, case.structure, file)
+        return list(names) if case.labels == "all" else choose_numbered(names, numbers, case.labels, file)
+
+    asked = gland = None
+    if is_prediction:
+        with suppress(InputError):
+            gland = choose_structures(names, None, file)
+        with suppress(InputError):
+            asked = as_asked()
+    if gland is None or (asked and case.structure):
+        return as_asked()
+    if len(names) == 1 or asked == gland or case.labels == "all":
+        return gland
+    if asked:
+        raise InputError(f"{file} numbers its structures otherwise than the reference. Name one with --structure.")
+    # Another program calls the gland by its own name.
+    return gland if merged_name((case.structure or GLAND).split(",")) == GLAND else as_asked()
+
+
+def _described_labels(case: Case) -> tuple[Labels | None, tuple[str, ...]]:
+    """The labels to merge, and their names in the data set's description."""
+    named = dict(case.label_names)
+    if case.labels is None:
+        # Beside other labels, a mask that happens to hold one value need not hold the gland's.
+        (own,) = choose_structures(named, None, "dataset.json")
+        if len(named) > 1:
+            raise InputError(
+                f"dataset.json lists {', '.join(map(repr, named.values()))}, and the others may lie inside "
+                f"'{named[own]}' or beside it. Say which make up the gland with --structure or --labels."
+            )
+    if not isinstance(case.labels, tuple):
+        return case.labels, tuple(named.values()) if len(named) == 1 else ()
+    exact = named.get(case.labels)
+    return case.labels, (exact,) if exact else tuple(name for own, name in named.items() if set(own) <= {*case.labels})
 
 
 def _slicer_segment(raster: Raster, segment: str) -> np.ndarray:
@@ -97,7 +188,7 @@ def _label_values(raster: Raster) -> np.ndarray:
     return values[..., 0]
 
 
-def _merged(values: np.ndarray, labels: Labels | None, source: str) -> np.ndarray:
+def _merged(values: np.ndarray, labels: Labels | None, source: str, is_prediction: bool) -> np.ndarray:
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, nan=0)
         whole = np.round(values)
@@ -107,10 +198,10 @@ def _merged(values: np.ndarray, labels: Labels | None, source: str) -> np.ndarra
                 "Threshold it, or resample it with nearest neighbours."
             )
         values = whole
-    if isinstance(labels, tuple):
-        return np.isin(values, labels)
     gland = values != 0
     found = np.unique(values[gland])
+    if isinstance(labels, tuple) and not (is_prediction and len(found) == 1):  # most predictions are 0 and 1
+        return np.isin(values, labels)
     if labels is None and len(found) > 1:
         listed = ", ".join(str(int(label)) for label in found[:MAX_LABELS_LISTED])
         if len(found) > MAX_LABELS_LISTED:

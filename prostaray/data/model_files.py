@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from prostaray import __version__
 from prostaray.data.cases import Method
 from prostaray.data.storage import Location
+from prostaray.data.structures import GLAND
 from prostaray.errors import InputError, require_known_format
 from prostaray.models.hardware import best_device, keep_freed_memory
 from prostaray.models.mr.segmenter import MrSegmenter
@@ -34,8 +35,9 @@ class Model:
     settings: MrSettings | TrusSettings
     members: Sequence[Weights]  # one a fold
     shared: Weights = field(default_factory=dict)
-    modalities: frozenset[str] = frozenset()  # DICOM's names for what it was trained on
+    modalities: frozenset[str] = frozenset()  # DICOM's names for what it was trained on, where that is known
     trained_on: frozenset[str] = frozenset()  # Image.digest of every scan that it was fitted or tuned on
+    structure: str = GLAND  # what its masks show
 
     @property
     def method(self) -> Method:
@@ -65,6 +67,7 @@ class Model:
             "folds": len(self.members),
             "weights_sha256": _sha256(content),
             "modalities": sorted(self.modalities),
+            "structure": self.structure,
             "settings": asdict(self.settings),
             "trained_on": sorted(self.trained_on),
         }
@@ -106,6 +109,7 @@ def load_model(location: Location) -> Model:
             with_prefix_removed("shared", tensors),
             frozenset(description["modalities"]),
             frozenset(description["trained_on"]),
+            description.get("structure", GLAND),
         )
     except (ValueError, KeyError, TypeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}). Copy both of its files again.") from error

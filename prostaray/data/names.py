@@ -4,16 +4,27 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from prostaray.data.storage import Location
+from prostaray.data.storage import Location, printable
 from prostaray.errors import InputError
 
-MEDICAL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
+MEDICAL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")  # read and written
+PAIR_SUFFIXES = (".hdr", ".hdr.gz", ".img", ".img.gz")
+NIFTI_SUFFIXES = (".nii.gz", ".nii", *PAIR_SUFFIXES)
 PICTURE_SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
-RASTER_SUFFIXES = MEDICAL_SUFFIXES + PICTURE_SUFFIXES
-DICOM_SUFFIXES = (".rtstruct.dcm", ".seg.dcm", ".dcm")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
-COMPANIONS = (".raw", ".zraw", ".raw.gz", ".json", *TABLE_SUFFIXES)  # beside images, and never DICOM
-MASK_ENDINGS = ("_segmentation", "_gt")
+RASTER_SUFFIXES = MEDICAL_SUFFIXES + PAIR_SUFFIXES + PICTURE_SUFFIXES
+DICOM_SUFFIXES = (".rtstruct.dcm", ".seg.dcm", ".dcm", ".zip")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+# Beside images, and never DICOM.
+COMPANIONS = (".raw", ".zraw", ".raw.gz", ".json", ".bval", ".bvec", ".stl", ".ply", ".vtk", ".html", *TABLE_SUFFIXES)
+# These may well hold a scan, so one in a folder is an error and not a stray file.
+UNREAD_FORMATS = {
+    **dict.fromkeys((".tar", ".tar.gz", ".tgz", ".7z", ".rar", ".dcm.gz"), "packed, and not as zip. Unpack it"),
+    **dict.fromkeys(
+        (".par", ".mgz", ".mgh", ".mnc", ".mnc.gz", ".gipl", ".gipl.gz", ".mif", ".mif.gz", ".vti"),
+        "in an image format that is not read. Convert it to NIfTI",
+    ),
+}
+MASK_WORDS = "segmentation|seg|gt|mask|labels?"
 MAP_ENDINGS = ("_probability", "_certainty")
 # File systems allow 255 bytes; the rest is for the suffixes that outputs get.
 MAX_NAME_BYTES = 200
@@ -25,16 +36,27 @@ def suffix(name: str, known: tuple[str, ...] = RASTER_SUFFIXES + DICOM_SUFFIXES)
 
 
 def stem(name: str) -> str:
-    return name[: len(name) - len(suffix(name))]
+    """The name without its format's extensions, as valid text."""
+    return printable(name[: len(name) - len(suffix(name))])
 
 
 def case_name(file_name: str) -> str:
     """The name without extensions or a layout's suffix."""
-    return re.sub(f"(?<=.)(_0000|{'|'.join(MASK_ENDINGS)})$", "", stem(file_name), flags=re.IGNORECASE)
+    return re.sub(f"(?<=.)(_0000|[_-]({MASK_WORDS}))$", "", stem(file_name), flags=re.IGNORECASE)
 
 
 def is_raster(location: Location) -> bool:
-    return bool(suffix(location.name, RASTER_SUFFIXES))
+    """Whether it is named as an image file that is not DICOM. Some scanners name their DICOM files .img."""
+    ending = suffix(location.name, RASTER_SUFFIXES)
+    return bool(pair_partners(location) if ending == ".img" else ending)
+
+
+def pair_partners(location: Location) -> list[Location]:
+    """The .img files that lie beside a .hdr file, or the other way round."""
+    ending = suffix(location.name, PAIR_SUFFIXES)
+    base, own = location.name[: -len(ending)], location.name[-len(ending) :]
+    others = [other.upper() if own.isupper() else other for other in PAIR_SUFFIXES if other[:4] != ending[:4]]
+    return [file for other in others if (file := location.parent / (base + other)).exists()]
 
 
 def is_picture(location: Location) -> bool:
@@ -42,7 +64,9 @@ def is_picture(location: Location) -> bool:
 
 
 def is_named_as_mask(location: Location) -> bool:
-    return stem(location.name).lower().endswith(MASK_ENDINGS) or suffix(location.name) == ".seg.nrrd"
+    """Whether the name is like Case00_segmentation.mhd, mask.nii.gz or a.seg.nrrd."""
+    ends_in_word = re.search(f"(^|[_-])({MASK_WORDS})$", stem(location.name), re.IGNORECASE)
+    return bool(ends_in_word) or suffix(location.name) == ".seg.nrrd"
 
 
 def is_named_as_map(location: Location) -> bool:
@@ -50,7 +74,8 @@ def is_named_as_map(location: Location) -> bool:
 
 
 def relative_path(location: Location, folder: Location) -> str:
-    return location.path[len(folder.path) :].lstrip("/")
+    """The path from a folder to a location within it, as valid text."""
+    return printable(location.path[len(folder.path) :].lstrip("/"))
 
 
 def common_folder(files: Iterable[Location]) -> Location:
@@ -65,9 +90,13 @@ def is_within(location: Location, folder: Location) -> bool:
 
 
 def visible_files(folder: Location) -> list[Location]:
-    """Every file below a folder, without the hidden ones that macOS and archives leave (`._scan.nii.gz`)."""
+    """Every file below a folder, without the hidden ones that macOS and archives leave (`._scan.nii.gz`).
+
+    A .hdr/.img pair is listed by its .hdr.
+    """
     try:
-        return [file for file in folder.files() if "/." not in "/" + relative_path(file, folder)]
+        files = [file for file in folder.files() if "/." not in "/" + relative_path(file, folder)]
+        return [file for file in files if not (suffix(file.name).startswith(".img") and pair_partners(file))]
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error}. Check its permissions.") from error
 

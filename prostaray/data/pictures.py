@@ -7,7 +7,7 @@ from PIL import Image as Pillow
 from PIL import ImageOps, ImageSequence
 
 from prostaray.data.limits import check_voxel_count
-from prostaray.data.rasters import Raster, picture_grid
+from prostaray.data.rasters import Raster, damaged, picture_grid
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 
@@ -16,16 +16,21 @@ FORMATS = ("PNG", "TIFF", "JPEG", "BMP")
 
 def read_picture(location: Location, as_labels: bool = False) -> Raster:
     """The pages of a TIFF are slices. With `as_labels`, a palette picture gives its indices instead of its colours."""
+    content = location.read_bytes()
     try:
-        with Pillow.open(io.BytesIO(location.read_bytes()), formats=FORMATS) as picture:
+        with Pillow.open(io.BytesIO(content), formats=FORMATS) as picture:
+            picture.verify()  # decoding alone ignores a PNG's checksums
+        with Pillow.open(io.BytesIO(content), formats=FORMATS) as picture:
             count = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
             check_voxel_count((count, picture.height, picture.width), location)
             pages = ImageSequence.Iterator(picture)
             frames = [_pixels(ImageOps.exif_transpose(pages[index]), as_labels) for index in range(count)]
     except Pillow.UnidentifiedImageError as error:
         raise InputError(f"{location} is not a PNG, TIFF, JPEG or BMP picture. Export it again.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Pillow.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {location}: {error}. It may be damaged or cut short: copy it again.") from error
+    except (ValueError, KeyError, Pillow.DecompressionBombError) as error:
+        raise InputError(f"Cannot read {location} as a picture: {error}. Save it as a plain PNG or TIFF.") from error
+    except (OSError, SyntaxError, EOFError) as error:
+        raise damaged(location, error) from error
     if len({frame.shape for frame in frames}) > 1:
         raise InputError(f"The pages of {location} differ in size. Save each as a file of its own.")
     values = np.stack(frames)

@@ -10,6 +10,7 @@ from prostaray.geometry.image import Grid, Image
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 SPACING_RTOL = 0.01
+CHUNK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +40,14 @@ class Raster:
         channels = self.values.shape[-1]
         if np.iscomplexobj(self.values):
             raise InputError(f"{self.source} holds complex numbers. Export the magnitude image.")
-        if self.colour:
+        if channel is not None and channel < channels:
+            voxels = self.values[..., channel]
+        elif channel is None and channels == 1:
+            voxels = self.values[..., 0]
+        elif channel is None and self.colour:
             voxels = self.values[..., 0] if self.is_grey else self.values[..., :3] @ LUMA
         elif channels == 1:
-            voxels = self.values[..., 0]
-        elif channel is not None and channel < channels:
-            voxels = self.values[..., channel]
+            raise InputError(f"{self.source} holds one volume, and no channel {channel}. Leave out --channel for it.")
         else:
             raise InputError(
                 f"{self.source} holds {channels} volumes. Say which to read with --channel, from 0 to {channels - 1} "
@@ -76,8 +79,20 @@ class Raster:
         return replace(
             self.grid,
             spacing_mm=np.where(is_open, given, stored),
+            nifti_placement=None,
             slice_step_known=step_given or (self.grid.slice_step_known and not step_disproved),
         )
+
+
+def damaged(source: object, reason: object) -> InputError:
+    """The error for a file whose checksum or length shows that it is not as it was written."""
+    return InputError(f"Cannot read {source}: it is damaged or cut short ({reason}). Copy it again.")
+
+
+def checked_size(grid: Grid, source: object) -> Grid:
+    """Holds a file's grid against the limits. A spacing of 1 may be a placeholder that the user is about to replace."""
+    check_physical_size(grid if (grid.spacing_mm != 1).any() else replace(grid, shape=(1, 1, 1)), source)
+    return grid
 
 
 def picture_grid(shape: tuple[int, ...], pixel_mm: tuple[float, float] = (1, 1)) -> Grid:

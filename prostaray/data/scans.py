@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from prostaray.data.cases import Case
-from prostaray.data.itk import read_medical_file
-from prostaray.data.names import is_picture, is_raster
+from prostaray.data.names import NIFTI_SUFFIXES, UNREAD_FORMATS, is_picture, is_raster, suffix
+from prostaray.data.nifti import read_nifti
+from prostaray.data.nrrd_and_meta import read_nrrd_or_meta
 from prostaray.data.rasters import Raster
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
@@ -53,14 +54,18 @@ def read_raster(location: Location, as_labels: bool = False) -> Raster:
         from prostaray.data.pictures import read_picture
 
         return read_picture(location, as_labels)
-    return read_medical_file(location)
+    return (read_nifti if suffix(location.name, NIFTI_SUFFIXES) else read_nrrd_or_meta)(location)
 
 
 @contextmanager
 def readable(location: Location) -> Iterator[None]:
     try:
+        if location.is_broken_link():
+            raise InputError(f"{location} is a link to a file that is not there. Mend the link, or remove it.")
         if not location.exists():
             raise InputError(f"{location} does not exist. Check the path; in a case table it is relative to the table.")
+        if (ending := suffix(location.name, tuple(UNREAD_FORMATS))) and not location.is_folder():
+            raise InputError(f"{location} is {UNREAD_FORMATS[ending]}.")
         yield
     except OSError as error:
         raise InputError(f"Cannot read {location}: {error.strerror or error}. Check its permissions.") from error

@@ -31,9 +31,9 @@ def assign(cases: Sequence[Case], folds: int, seed: int, shares: Mapping[Split, 
     needed = max(len(labels), 2) + sum(missing.values())
     if len(pool) < needed:
         raise InputError(
-            f"Too few subjects: {len(pool)} are left for training ({', '.join(sorted(pool)) or 'none'}), and "
+            f"Too few subjects: {len(pool)} are left for training, and "
             f"{' and '.join([f'{max(len(labels), 2)} folds', *missing])} need {needed}. "
-            "Add subjects, or use --set folds=N."
+            "Add subjects, or use --set folds=N. If different patients share a Patient ID, add a `subject` column."
         )
     for split, count in missing.items():
         drawn = {pool[int(place)] for place in (np.arange(count) + rng.random()) * len(pool) / count}

@@ -1,30 +1,37 @@
-"""Files on a local disk or at any address that pyarrow knows, behind one type. Every write is atomic."""
+"""Files on a local disk, at any address that pyarrow knows, or in a zip archive. Every write is atomic."""
 
+import io
 import os
 import posixpath
+import shutil
 import tempfile
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
-
-from pyarrow import fs
+from typing import IO, Any
 
 from prostaray.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
+REMOTE_BUFFER_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, order=True)
 class Location:
+    """The place of a file or folder."""
+
     path: str
     scheme: str = ""  # empty for the local disk
     query: str = ""
+    member: str = ""  # of the zip archive at `path`, which acts as one flat folder and is only ever read
 
     @staticmethod
     def parse(address: "str | os.PathLike[str]") -> "Location":
+        """Takes a local path, or an address such as s3://bucket/folder."""
         scheme, separator, rest = os.fspath(address).partition("://")
         if not separator or scheme == "file":
             return Location(os.path.abspath(os.path.expanduser(rest if separator else scheme)))
@@ -32,7 +39,8 @@ class Location:
         return Location(path.rstrip("/"), scheme, query)
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+        path = printable(f"{self.path}/{self.member}" if self.member else self.path)
+        return f"{self.scheme}://{path}" if self.scheme else path
 
     def __truediv__(self, relative: str) -> "Location":
         if "://" in relative or posixpath.isabs(relative):
@@ -41,8 +49,13 @@ class Location:
 
     @property
     def address(self) -> str:
-        """Whole, for `parse`. Messages leave the options out."""
-        return f"{self}?{self.query}" if self.query else str(self)
+        """The text that `parse` takes back. Unlike `str`, it has the options, which may hold credentials."""
+        return self.path if self.is_local else f"{self}?{self.query}".rstrip("?")
+
+    @property
+    def identity(self) -> str:
+        """Equal for two locations of one file, also through symbolic links."""
+        return f"{os.path.realpath(self.path)}/{self.member}" if self.is_local else str(self)
 
     @property
     def is_local(self) -> bool:
@@ -50,29 +63,52 @@ class Location:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        return posixpath.basename(self.member or self.path)
 
     @property
     def parent(self) -> "Location":
-        return self._at(posixpath.dirname(self.path))
-
-    def info(self) -> fs.FileInfo:
-        return self._system.get_file_info(self.path)
+        return self._at(self.path if self.member else posixpath.dirname(self.path))
 
     def exists(self) -> bool:
-        return self.info().type != fs.FileType.NotFound
+        """False for a link that leads nowhere."""
+        return os.path.exists(self.path) if self.is_local else self._info().type.name != "NotFound"
 
     def is_folder(self) -> bool:
-        return self.info().type == fs.FileType.Directory
+        return os.path.isdir(self.path) if self.is_local else self._info().type.name == "Directory"
+
+    def is_broken_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path) and not self.exists()
+
+    def stamp(self) -> tuple[int, int] | None:
+        """The file's size and the time of its last change in nanoseconds, or None if there is no such file."""
+        if not self.is_local:
+            return (info.size, info.mtime_ns) if (info := self._info()).is_file else None
+        return ((stat := os.stat(self.path)).st_size, stat.st_mtime_ns) if os.path.isfile(self.path) else None
 
     def children(self) -> list["Location"]:
-        return sorted(self._at(info.path) for info in self._list(recursive=False))
+        """The files and folders directly in this folder."""
+        return sorted(self._at(path) for path, _ in self._list(recursive=False))
 
     def files(self, recursive: bool = True) -> list["Location"]:
-        return sorted(self._at(info.path) for info in self._list(recursive) if info.is_file)
+        """The files in this folder, broken links included."""
+        return sorted(self._at(path) for path, is_folder in self._list(recursive) if not is_folder)
+
+    def members(self) -> list["Location"]:
+        """The files in this zip archive."""
+        names = _archive(self, self.stamp()).namelist()
+        return sorted(replace(self, member=name) for name in names if not name.endswith("/"))
+
+    def open(self) -> IO[bytes]:
+        """Opens the file for reading. Of a remote file, only the parts that are read are fetched."""
+        if self.member:
+            return _archive(self.parent, self.stamp()).open(self.member)
+        if self.is_local:
+            return open(self.path, "rb")
+        return _RemoteFile(self._system.open_input_file(self.path), REMOTE_BUFFER_BYTES)
 
     def read_bytes(self) -> bytes:
-        with self._system.open_input_stream(self.path, compression=None) as stream:
+        is_remote = self.scheme and not self.member
+        with self._system.open_input_stream(self.path, compression=None) if is_remote else self.open() as stream:
             return stream.read()
 
     def write_bytes(self, content: bytes) -> None:
@@ -83,29 +119,16 @@ class Location:
         self.write_bytes(text.encode())
 
     def delete(self) -> None:
+        """Deletes the file, or the folder with all in it, if it is there."""
         if self.is_folder():
-            self._system.delete_dir(self.path)
+            (shutil.rmtree if self.is_local else self._system.delete_dir)(self.path)
         elif self.exists():
-            self._system.delete_file(self.path)
+            (os.remove if self.is_local else self._system.delete_file)(self.path)
 
     def delete_partial_files(self) -> None:
-        """What killed writers left below this folder. Only for the folder's sole writer to call."""
+        """Deletes what killed writers left below this folder. Only for the folder's sole writer to call."""
         for leftover in list(Path(self.path).rglob(f"{PARTIAL_PREFIX}*")) if self.is_local else []:
             Location(str(leftover)).delete()
-
-    @contextmanager
-    def reading(self) -> Iterator[Path]:
-        """A local path for libraries that need one: the file or folder itself, or a temporary copy."""
-        if self.is_local:
-            yield Path(self.path)
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder, self.name)
-            for source in self.files() if self.is_folder() else [self]:
-                target = copy / posixpath.relpath(source.path, self.path)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(source.read_bytes())
-            yield copy
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -124,12 +147,11 @@ class Location:
                 "then run the same command again."
             ) from error
         finally:
-            if staging.exists():
-                Location(str(staging)).delete()
+            shutil.rmtree(staging, ignore_errors=True)
 
     def _take(self, path: Path) -> None:
         if self.is_local:
-            with path.open("rb") as written:
+            with path.open("r+b") as written:
                 os.fsync(written.fileno())
             path.replace(self.path)
         else:
@@ -139,19 +161,56 @@ class Location:
     def _at(self, path: str) -> "Location":
         return Location(path, self.scheme, self.query)
 
-    def _list(self, recursive: bool) -> list[fs.FileInfo]:
+    def _list(self, recursive: bool) -> Iterator[tuple[str, bool]]:
+        """Each path, and whether it is a folder."""
+        if self.is_local:
+            # Not through pyarrow, which hides broken links and fails on a name that is not UTF-8.
+            return _walk(self.path, recursive) if self.is_folder() else iter(())
+        from pyarrow import fs
+
         found = self._system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
-        return [info for info in found if PARTIAL_PREFIX not in info.path[len(self.path) :]]
+        return ((info.path, not info.is_file) for info in found if PARTIAL_PREFIX not in info.path[len(self.path) :])
+
+    def _info(self) -> Any:
+        return self._system.get_file_info(self.path)
 
     @property
-    def _system(self) -> fs.FileSystem:
+    def _system(self) -> Any:
         return _file_system(self.scheme, self.path.partition("/")[0], self.query)
 
 
+class _RemoteFile(io.BufferedReader):
+    name = ""  # pydicom asks for one
+
+
+def printable(name: str) -> str:
+    """A file's name as valid text: a byte that is not UTF-8 is written as in a URL, such as %DC."""
+    if name.isascii():
+        return name
+    return "".join(f"%{ord(letter) & 0xFF:02X}" if "\udc80" <= letter <= "\udcff" else letter for letter in name)
+
+
+def _walk(folder: str, recursive: bool, above: frozenset[str] = frozenset()) -> Iterator[tuple[str, bool]]:
+    if (real := os.path.realpath(folder)) in above:  # a link back up
+        return
+    for entry in list(os.scandir(folder)):
+        is_folder = os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+        if not entry.name.startswith(PARTIAL_PREFIX) and (is_folder or entry.is_symlink() or entry.is_file()):
+            yield entry.path, is_folder
+            if is_folder and recursive:
+                yield from _walk(entry.path, recursive, above | {real})
+
+
+@lru_cache(maxsize=8)
+def _archive(file: Location, stamp: object) -> zipfile.ZipFile:
+    """Kept open, since opening reads the whole list of members. `stamp` tells a changed file from the cached one."""
+    return zipfile.ZipFile(file.path if file.is_local else file.open())
+
+
 @cache
-def _file_system(scheme: str, bucket: str, query: str) -> fs.FileSystem:
-    if not scheme:
-        return fs.LocalFileSystem()
+def _file_system(scheme: str, bucket: str, query: str) -> Any:
+    from pyarrow import fs
+
     try:
         return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{query}")[0]
     except (ValueError, OSError) as error:

@@ -12,13 +12,18 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def write_csv(rows: Sequence[Mapping[str, object]], destination: Location) -> None:
-    """Columns come in the order in which they first occur. None and NaN are empty cells."""
+    """Writes the rows: see `csv_bytes`."""
+    destination.write_bytes(csv_bytes(rows))
+
+
+def csv_bytes(rows: Sequence[Mapping[str, object]]) -> bytes:
+    """The rows as CSV. Columns come in the order in which they first occur. None and NaN are empty cells."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    destination.write_bytes(text.getvalue().encode(errors="backslashreplace"))
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def read_csv(source: Location) -> list[dict[str, str]]:

@@ -5,7 +5,7 @@ import os
 import secrets
 import signal
 import site
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import ray
 from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from prostaray.data.library_settings import environment
 from prostaray.distributed.mapping import in_ray_job
 from prostaray.distributed.scratch import scratch_folder
 from prostaray.errors import InputError
@@ -81,20 +82,6 @@ def own_cluster(**options: Any) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _init(address: str, **options: Any) -> None:

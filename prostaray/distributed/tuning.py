@@ -10,7 +10,7 @@ from ray import tune
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
 from prostaray.data.ledger import Array
-from prostaray.distributed.cluster import environment
+from prostaray.data.library_settings import environment
 
 Values = dict[str, Any]
 # Tune's own Ctrl-C handler would return the trials so far as if they were all.

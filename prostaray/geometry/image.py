@@ -11,6 +11,7 @@ import numpy as np
 
 # Slices run to the head, rows to the back, columns to the patient's left.
 AXIAL_AXES = np.eye(3)[:, ::-1]
+PLANES = ("axial", "coronal", "sagittal")  # across each of those axes
 _ORDERS = np.array(list(permutations(range(3))))
 
 
@@ -23,6 +24,7 @@ class Grid:
     in_patient_frame: bool = True  # false for pictures and other files that do not say where the head is
     slice_step_known: bool = True  # if false, spacing_mm[0] is a placeholder that no result may depend on
     stored_as_2d: bool = False
+    nifti_placement: tuple[float, ...] | None = None  # its file's pixdim, qform and sform, which masks on it copy
 
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
         return (indices * self.spacing_mm) @ self.axes.T + self.origin_mm
@@ -64,6 +66,7 @@ class Image:
             spacing_mm=self.grid.spacing_mm[order],
             origin_mm=self.grid.to_patient(first),
             axes=self.grid.axes[:, order] * np.where(reverse, -1, 1),
+            nifti_placement=None,
         )
         # torch refuses the negative stride that a flipped axis of length one keeps.
         return Image(voxels.copy() if reverse.any() else np.ascontiguousarray(voxels), grid)

@@ -19,13 +19,21 @@ def trace_contours(mask: Image) -> Iterator[tuple[int, np.ndarray]]:
             yield int(index), mask.grid.to_patient(np.column_stack([np.full(len(points), index), points]))
 
 
-def fill_contours(polygons: Sequence[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres lie inside an odd number of the (row, column) polygons."""
-    filled = np.zeros(shape, bool)
+def fill_contours(polygons: Sequence[np.ndarray], shape: tuple[int, ...], exclusive_or: bool = False) -> np.ndarray:
+    """The pixels whose centres lie inside the (row, column) polygons.
+
+    A polygon inside another is a hole, and one that repeats another is passed over. Polygons that cross are joined,
+    unless they are to be combined by `exclusive_or`.
+    """
+    regions = {}
     for polygon in polygons:
         # Some programs trace through the centres of the outermost pixels; rounding must not lose those.
         snapped = np.where(np.abs(polygon - polygon.round()) < 0.01, polygon.round(), polygon)
-        filled[draw.polygon(snapped[:, 0], snapped[:, 1], shape)] ^= True
+        pixels = np.ravel_multi_index(draw.polygon(snapped[:, 0], snapped[:, 1], shape), shape)
+        regions[pixels.tobytes()] = pixels
+    filled = np.zeros(shape, bool)
+    for pixels in sorted(regions.values(), key=len, reverse=True):
+        filled.flat[pixels] = ~filled.flat[pixels] if exclusive_or else not filled.flat[pixels].all()
     return filled
 
 

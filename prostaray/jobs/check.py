@@ -11,9 +11,12 @@ from rich.console import Console
 from rich.progress import track
 
 from prostaray.data.cases import Case
-from prostaray.data.checks import Facts, check_cases, inspect_case
-from prostaray.data.datasets import find_cases
+from prostaray.data.checks import Facts, check_cases
+from prostaray.data.splits import assign
 from prostaray.data.storage import Location
+from prostaray.errors import InputError
+from prostaray.jobs.cases import labelled_cases
+from prostaray.jobs.cohort import inspect_and_keep
 from prostaray.jobs.read_options import (
     ChannelOption,
     LabelsOption,
@@ -33,6 +36,7 @@ def check(
     method: Annotated[
         Literal["mr", "trus"] | None, typer.Option(help="Also apply what only this method demands, as `train` will.")
     ] = None,
+    folds: Annotated[int, typer.Option(min=2, help="How many folds `train` will be asked for.")] = 5,
     spacing_mm: SpacingOption = None,
     series: SeriesOption = None,
     structure: StructureOption = None,
@@ -40,22 +44,35 @@ def check(
     channel: ChannelOption = None,
 ) -> None:
     """List every problem of a data set in one pass, and sum it up."""
-    cases, problems = find_cases(Location.parse(data), read_options(spacing_mm, series, structure, labels, channel))
+    cases, problems = labelled_cases(Location.parse(data), read_options(spacing_mm, series, structure, labels, channel))
+    keep = None
+    if method == "mr":
+        from prostaray.models.mr.examples import prepare as keep  # type: ignore[assignment]
     console = Console(stderr=True)
     pool = ThreadPoolExecutor(READERS)
     try:
-        inspected = pool.map(lambda case: inspect_case(case, method).facts, cases)
+        inspected = pool.map(lambda case: inspect_and_keep(case, method, keep)[0], cases)
         facts = list(
             track(inspected, "Reading", len(cases), console=console, transient=True, disable=not console.is_terminal)
         )
     finally:
         pool.shutdown(cancel_futures=True)
     findings = check_cases(cases, facts, method)
-    errors = problems + findings.errors
-    print(f"{_counted(len(cases), 'case')} of {_counted(len({case.subject for case in cases}), 'subject')}")
+    errors, subjects = problems + findings.errors, len({case.subject for case in cases})
+    try:
+        assign(cases, folds, 0, {"test": 0.2, "calibration": 0.1} if method == "trus" else {})
+    except InputError as refusal:
+        if subjects > 1:
+            (errors if method else findings.warnings).append(f"`train` would refuse these cases. {refusal}")
+    print(
+        f"{_counted(len(cases), 'case')} of {_counted(subjects, 'subject')}{', too few to train on' * (subjects == 1)}"
+    )
     for title, text in _summary(cases, facts):
         if text:
             print(f"  {title:<18}{text}")
+    for case, known in zip(cases, facts, strict=True):
+        if known.mask_origin != (case.mask and case.mask.name) and known.mask_origin:
+            print(f"  {case.name}: the mask is {known.mask_origin}")
     for warning in findings.warnings:
         print(f"Warning: {warning}")
     for error in errors:

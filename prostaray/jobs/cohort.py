@@ -4,15 +4,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from prostaray.data.cases import Case, Method
 from prostaray.data.checks import Facts, check_cases, inspect_case
-from prostaray.distributed.datasets import Shared
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.jobs.progress import say, tracked
-from prostaray.models.hardware import usable_cores
+
+if TYPE_CHECKING:
+    from prostaray.distributed.datasets import Shared
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,7 +25,7 @@ CASES_A_CHUNK, MAX_THREADS = 16, 8
 class Cohort:
     cases: list[Case]
     facts: list[Facts]
-    kept: Shared  # what the method keeps of each case
+    kept: "Shared"  # what the method keeps of each case
 
     def fingerprints(self) -> dict[str, Any]:
         return {
@@ -42,6 +44,8 @@ class Cohort:
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """In order, and only a few items ahead, so that decoded volumes do not pile up."""
+    from prostaray.models.hardware import usable_cores
+
     threads = min(usable_cores(), MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
@@ -52,22 +56,29 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         yield from (future.result() for future in pending)
 
 
-def read_cohort(cases: Sequence[Case], method: Method, keep: Callable[[Image, Image], Any]) -> Cohort:
-    """The driver reads, so that workers need not see its disk."""
-    facts: list[Facts] = []
-
-    def inspect(case: Case) -> tuple[Facts, Any]:
-        found = inspect_case(case, method)
+def inspect_and_keep(
+    case: Case, method: Method | None, keep: Callable[[Image, Image], Any] | None
+) -> tuple[Facts, Any]:
+    """What is known of a case, and what the method keeps of it. What the method refuses is among the errors."""
+    found = inspect_case(case, method)
+    if keep and found.image and found.mask and not found.facts.errors:
         try:
-            return found.facts, keep(
-                found.image, found.mask
-            ) if found.image and found.mask and not found.facts.errors else None
+            return found.facts, keep(found.image, found.mask)
         except InputError as error:
             found.facts.errors.append(f"{case.image}: {error}")
-            return found.facts, None
+    return found.facts, None
+
+
+def read_cohort(cases: Sequence[Case], method: Method, keep: Callable[[Image, Image], Any]) -> Cohort:
+    """The driver reads, so that workers need not see its disk."""
+    from prostaray.distributed.datasets import Shared
+
+    facts: list[Facts] = []
 
     def kept() -> Iterator[Any]:
-        for known, value in tracked("Reading cases", in_threads(inspect, cases), len(cases)):
+        for known, value in tracked(
+            "Reading cases", in_threads(partial(inspect_and_keep, method=method, keep=keep), cases), len(cases)
+        ):
             facts.append(known)
             yield value
 

@@ -19,6 +19,10 @@ from prostaray.jobs.report.html import LABELS, number, p_value, render
 
 JSON, CSV, PAGE = FILES = ("comparison.json", "comparison.csv", "comparison.html")
 CHANGES_PRINTED = 5
+DOUBTS = {
+    "trained_on": "The model of {} was trained on these cases",
+    "reference_by_model": "In {}, the reference is prostaray's own unreviewed output",
+}
 
 
 def compare(
@@ -65,15 +69,15 @@ def compare(
 
 def _read(
     folder: Location, reference: str | None, options: ReadOptions
-) -> tuple[list[dict[str, Any]], list[str], bool]:
-    """The rows of metrics.csv, the cases that the model was trained on, and whether any file was bad."""
+) -> tuple[list[dict[str, Any]], dict[str, list[str]], bool]:
+    """The rows of metrics.csv, the cases of each of `DOUBTS`, and whether any file was bad."""
     from prostaray.jobs.evaluate_cases import score_pairs
     from prostaray.jobs.evaluate_pairs import pair_masks
     from prostaray.jobs.results import metrics_rows, read_metrics, read_summary
 
     # nnU-Net writes a summary.json of its own beside its masks.
     if (folder / "metrics.parquet").exists():
-        return read_metrics(folder), read_summary(folder).get("trained_on", []), False
+        return read_metrics(folder), {kind: read_summary(folder).get(kind, []) for kind in DOUBTS}, False
     if reference is None:
         raise InputError(
             f"{folder} is not a finished run or evaluation. If it is a folder of masks, add --reference DATA."
@@ -81,7 +85,11 @@ def _read(
     pairs = pair_masks(folder, Location.parse(reference), options).pairs
     results = score_pairs(pairs)
     rows = metrics_rows([scored.score for scored in results if scored.score])
-    return rows, [pair.case.name for pair in pairs if pair.trained_on], any(scored.errors for scored in results)
+    doubts = {
+        "trained_on": [pair.case.name for pair in pairs if pair.trained_on],
+        "reference_by_model": [scored.case for scored in results if scored.reference_by_model],
+    }
+    return rows, doubts, any(scored.errors for scored in results)
 
 
 def _names(folders: list[Location]) -> list[str]:
@@ -91,15 +99,14 @@ def _names(folders: list[Location]) -> list[str]:
     return next((names for names in ends if len(set(names)) == len(names)), [repr(folder) for folder in folders])
 
 
-def _notes(comparison: Mapping[str, Any], trained_on: Mapping[str, list[str]]) -> list[str]:
+def _notes(comparison: Mapping[str, Any], doubts: Mapping[str, Mapping[str, list[str]]]) -> list[str]:
     from prostaray.jobs.evaluate_pairs import listed
 
     findings = {
         "Only in {} or in the baseline, and left out": comparison["unpaired"],
         "Scored against other references in {} than in the baseline": comparison["other_references"],
         "Missed in {}, and scored as DSC 0": comparison["missed"],
-        "The model of {} was trained on these cases": trained_on,
-    }
+    } | {text: {name: own[kind] for name, own in doubts.items()} for kind, text in DOUBTS.items()}
     return [
         f"{text.format(name)} ({len(cases)}): {listed(cases)}."
         for text, by_run in findings.items()
@@ -109,6 +116,8 @@ def _notes(comparison: Mapping[str, Any], trained_on: Mapping[str, list[str]]) -
 
 
 def _print(comparison: Mapping[str, Any]) -> None:
+    from prostaray.jobs.statistics import MIN_SUBJECTS
+
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     for each in comparison["comparisons"]:
         console.print(
@@ -131,7 +140,10 @@ def _print(comparison: Mapping[str, Any]) -> None:
             for change in each["most_changed"][:CHANGES_PRINTED]:
                 table.add_row(change["case"], *_change(change["dsc"], "dsc"))
             console.print(table)
-    console.print("Intervals and tests are by subject. Each p has Holm's correction over all rows.")
+    console.print(
+        f"Intervals and tests are by subject. An interval needs {MIN_SUBJECTS} subjects, and is not corrected."
+    )
+    console.print("Each p has Holm's correction over all rows.")
 
 
 def _table(first: str, *headings: str) -> Table:

@@ -38,6 +38,7 @@ class RunSettings(Settings):
     tuning: Tuning = Tuning()
     cluster: ClusterSettings = ClusterSettings()
     send_pictures: bool = False  # to an MLflow server, inside report.html
+    group_by: tuple[str, ...] = ()  # columns of the case table, beside site, fold and split
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class TrusConfig(RunSettings):
 
 Config = MrConfig | TrusConfig
 # These change where a run is computed and recorded, not what it is, so a resumed run may differ in them.
-MAY_CHANGE = ("cluster", "send_pictures")
+MAY_CHANGE = ("cluster", "send_pictures", "group_by")
 
 
 def resolve(method: Method, preset: Preset, file: str | None, overrides: Sequence[str], source: Model | None) -> Config:

@@ -12,6 +12,7 @@ from prostaray.data.storage import Location
 from prostaray.errors import InputError
 from prostaray.jobs.read_options import (
     ChannelOption,
+    GroupByOption,
     LabelsOption,
     SeriesOption,
     SpacingOption,
@@ -28,6 +29,9 @@ KEPT = ".scores"
 SOURCES = f"{KEPT}/sources"
 NOTES = {
     "trained_on": "The model was trained on these cases, so their scores say nothing of its accuracy",
+    "reference_by_model": "The reference is prostaray's own unreviewed output, so the score says nothing of accuracy",
+    "identical": "The prediction is the same as the reference, voxel for voxel",
+    "other_structure": "The prediction's structure has another name than the reference's",
     "without_prediction": "No prediction, scored as a miss",
     "without_reference": "No reference, not scored",
     "unreadable_reference": "The reference cannot be read, so the means lack these cases",
@@ -47,6 +51,7 @@ def evaluate(
     send_pictures: Annotated[
         bool, typer.Option("--send-pictures", help="Send the report, which shows patients, to an MLflow server too.")
     ] = False,
+    group_by: GroupByOption = None,
     spacing_mm: SpacingOption = None,
     series: SeriesOption = None,
     structure: StructureOption = None,
@@ -55,11 +60,13 @@ def evaluate(
 ) -> None:
     """Score predicted masks against references."""
     # These take seconds to import, which --help need not wait for.
+    from prostaray.jobs.cases import parse_columns
     from prostaray.jobs.evaluate_cases import score_pairs
     from prostaray.jobs.evaluate_pairs import listed, pair_masks
 
     folder, masks, truth = Location.parse(out), Location.parse(predicted), Location.parse(reference)
-    pairing = pair_masks(masks, truth, read_options(spacing_mm, series, structure, labels, channel), split)
+    columns = parse_columns(group_by or ())
+    pairing = pair_masks(masks, truth, read_options(spacing_mm, series, structure, labels, channel), split, columns)
     _require_free(folder)
     trained_on = _trained_on(model, pairing)
     sources = {"predicted": str(masks), "reference": str(truth), "split": split}
@@ -76,7 +83,9 @@ def evaluate(
     notes = [f"{NOTES[kind]} ({len(cases)}): {listed(cases)}." for kind, cases in findings.items() if cases]
     with Tracker(folder, f"evaluate {folder.name}", sources, send_pictures=send_pictures) as tracker:
         title = f"Evaluation: {folder.name}"
-        summary = write_results(folder, scores, title=title, headline_group="", notes=notes, extra=findings)
+        summary = write_results(
+            folder, scores, title=title, headline_group="", notes=notes, extra=findings | {"group_by": list(columns)}
+        )
         tracker.log_results()
     for note in notes:
         print(f"Warning: {note}", file=sys.stderr)
@@ -126,6 +135,9 @@ def _findings(pairing: "Pairing", results: Sequence["Scored"], trained_on: froze
     both = list(zip(pairing.pairs, results, strict=True))
     return {
         "trained_on": [scored.case for pair, scored in both if pair.trained_on or scored.scan_digest in trained_on],
+        "reference_by_model": [scored.case for scored in results if scored.reference_by_model],
+        "identical": [scored.case for scored in results if scored.identical],
+        "other_structure": [scored.case for scored in results if scored.other_structure],
         "without_prediction": [scored.case for pair, scored in both if scored.score and not pair.predicted],
         "without_reference": pairing.without_reference,
         "unreadable_reference": [scored.case for scored in results if not scored.score],

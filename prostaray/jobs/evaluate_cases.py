@@ -1,24 +1,29 @@
 """Score pairs of mask files. One bad file does not stop the rest."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from prostaray import __version__
 from prostaray.data.cases import Case, sweeps
-from prostaray.data.masks import read_mask, read_mask_alone
+from prostaray.data.masks import Mask, open_prediction, open_reference
 from prostaray.data.scans import read_scan
 from prostaray.data.storage import Location
+from prostaray.data.structures import merged_name
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
-from prostaray.geometry.image import Grid, Image
+from prostaray.geometry.image import Grid
 from prostaray.geometry.regions import sections
 from prostaray.jobs.evaluate_pairs import Pair
 from prostaray.jobs.progress import say, tracked
 from prostaray.jobs.scoring import CaseScore, score_case
 from prostaray.jobs.tracking_record import digest
+
+Read = TypeVar("Read")
 
 
 class Scored(BaseModel):
@@ -30,6 +35,9 @@ class Scored(BaseModel):
     scan_digest: str = ""
     errors: list[str] = []
     reused: bool = False
+    reference_by_model: bool = False
+    identical: bool = False  # to its reference, which is not empty
+    other_structure: bool = False  # by its name, than its reference
 
 
 def score_pairs(pairs: Sequence[Pair], kept: Location | None = None, address: str | None = None) -> list[Scored]:
@@ -53,7 +61,7 @@ def score_pairs(pairs: Sequence[Pair], kept: Location | None = None, address: st
 class _Attempts:
     errors: list[str]
 
-    def read(self, file: object, reader: Callable[[], Image]) -> Image | None:
+    def read(self, file: object, reader: Callable[[], Read]) -> Read | None:
         try:
             return reader()
         except InputError as error:
@@ -67,42 +75,54 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
     pair, earlier = work
     case, attempts = pair.case, _Attempts([])
     scan = attempts.read(case.image, lambda: read_scan(case)) if pair.has_scan else None
-    reference = attempts.read(case.mask, lambda: read_mask(case, scan.grid) if scan else _reference_alone(pair))
+    reference = attempts.read(case.mask, lambda: open_reference(case, scan.grid) if scan else _reference_alone(pair))
     if reference is None:
         return Scored(case=case.name, errors=attempts.errors)
-    predicted = attempts.read(pair.predicted, lambda: _prediction(pair, reference.grid)) if pair.predicted else None
-    reasons = ("the prediction cannot be read",) if pair.predicted and predicted is None else pair.review_reasons
+    grid, file = reference.image.grid, pair.predicted
+    predicted = attempts.read(file, lambda: _prediction(case, file, reference, grid)) if file else None
+    reasons = ("the prediction cannot be read",) if file and predicted is None else pair.review_reasons
 
-    scan_digest = scan.digest() if scan else ""
-    grid = reference.grid
+    scan_digest, masks = scan.digest() if scan else "", (reference, predicted)
     inputs = digest(
-        [__version__, scan_digest, case.subject, case.fold, case.columns, reasons],
+        [__version__, scan_digest, case.subject, case.groups, reasons, reference.by_model],
         [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
-        *(np.packbits(mask.voxels).tobytes() if mask else None for mask in (reference, predicted)),
+        [mask and mask.origin for mask in masks],
+        *(np.packbits(mask.image.voxels).tobytes() if mask else None for mask in masks),
     )
     if earlier and earlier.inputs == inputs:
         return earlier.model_copy(update={"reused": True, "errors": attempts.errors})
-    score = score_case(case, reference, predicted, scan, review_reasons=reasons)
-    return Scored(case=case.name, score=score, inputs=inputs, scan_digest=scan_digest, errors=attempts.errors)
+    score = score_case(case, reference.image, predicted.image if predicted else None, scan, review_reasons=reasons)
+    return Scored(
+        case=case.name,
+        score=replace(score, reference_origin=reference.origin, predicted_origin=predicted.origin if predicted else ""),
+        inputs=inputs,
+        scan_digest=scan_digest,
+        errors=attempts.errors,
+        reference_by_model=reference.by_model,
+        identical=score.whole["dsc"] == 1,
+        other_structure=len({merged_name(mask.structures).casefold() for mask in masks if mask and mask.structures})
+        > 1,
+    )
 
 
-def _reference_alone(pair: Pair) -> Image:
+def _reference_alone(pair: Pair) -> Mask:
     """On its own grid, or on the prediction's where it is a crop of that, as Slicer saves it."""
-    reference = read_mask_alone(pair.case)
-    try:
-        whole = read_mask_alone(replace(pair.case, mask=pair.predicted, labels="all", structure=None))
-        return read_mask(pair.case, whole.grid) if whole.voxels.size > reference.voxels.size else reference
-    except InputError:
-        return reference  # what is wrong with the prediction is reported when it is read
+    reference = open_reference(pair.case)
+    if pair.predicted:
+        with suppress(InputError):  # what is wrong with the prediction is reported when it is read
+            whole = _prediction(pair.case, pair.predicted, reference, None).image
+            return (
+                open_reference(pair.case, whole.grid) if whole.voxels.size > reference.image.voxels.size else reference
+            )
+    return reference
 
 
-def _prediction(pair: Pair, grid: Grid) -> Image:
-    """The reference's labels and structure apply only to a prediction that needs a choice: most are 0 and 1."""
-    case = replace(pair.case, mask=pair.predicted, rival_masks=())
-    try:
-        return read_mask(replace(case, labels=None, structure=None), grid)
-    except InputError:
-        return read_mask(case, grid)
+def _prediction(case: Case, file: Location, reference: Mask, grid: Grid | None) -> Mask:
+    # Each file numbers its structures in its own way, so the reference's names go before its numbers.
+    by_number = case.labels is not None and not case.structure
+    return open_prediction(
+        replace(case, structure=",".join(reference.structures) or None) if by_number else case, file, grid
+    )
 
 
 def _read_kept(folder: Location) -> dict[str, Scored]:

@@ -13,6 +13,7 @@ import mlflow
 from mlflow.exceptions import MlflowException
 
 import prostaray
+from prostaray.data.storage import Location
 from prostaray.errors import InputError
 from prostaray.jobs.tracking_store import quiet_mlflow
 
@@ -21,10 +22,12 @@ ENSEMBLE = "ensemble"
 LIBRARIES = ("mlflow", "numpy", "pyarrow", "pydantic", "safetensors", "scikit-image", "scipy", "SimpleITK", "torch")
 
 
-def save_model(model_folder: Path, target: Path) -> None:
+def save_model(model_folder: Location, target: Path) -> None:
     """A pyfunc model with this package's source inside, so that it runs where prostaray is not installed."""
     with tempfile.TemporaryDirectory() as scratch:
-        ensemble = shutil.copytree(model_folder, Path(scratch, ENSEMBLE))
+        ensemble = Location(scratch) / ENSEMBLE
+        for file in model_folder.files():
+            (ensemble / file.name).write_bytes(file.read_bytes())
         source = shutil.copytree(
             Path(prostaray.__file__).parent,
             Path(scratch, "prostaray"),

@@ -45,6 +45,14 @@ ChannelOption = Annotated[
     int | None,
     typer.Option("--channel", min=0, help="The volume of a 4D image to read, from 0.", rich_help_panel=PANEL),
 ]
+GroupByOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--group-by",
+        metavar="COLUMN[,COLUMN]",
+        help="Also report by these columns of the case table. Their values reach the report and MLflow.",
+    ),
+]
 
 
 def read_options(

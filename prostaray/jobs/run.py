@@ -1,5 +1,6 @@
 """An open run, and the steps that both methods take in it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -7,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from prostaray.data.cases import Case
-from prostaray.data.checks import MODALITIES
 from prostaray.data.ledger import Ledger
 from prostaray.data.model_files import Model
 from prostaray.data.outputs import write_mask
 from prostaray.data.runs import RunFolder
+from prostaray.data.structures import merged_name
 from prostaray.distributed.datasets import Shared
 from prostaray.distributed.folds import train_folds
 from prostaray.distributed.mailbox import Update
@@ -130,16 +131,26 @@ class Run:
     ) -> Model:
         """`splits` are those that it was fitted or tuned on."""
         used = [facts for case, facts in zip(self.cohort.cases, self.cohort.facts, strict=True) if case.split in splits]
-        modalities = {facts.modality or MODALITIES[self.record["method"]] for facts in used}
+        # Only DICOM says what it is. The slice-by-slice method is also trained on MR.
+        modalities = {facts.modality for facts in used if facts.modality} | (
+            {"MR"} if self.record["method"] == "mr" else set()
+        )
+        ((structure, _),) = Counter(merged_name(facts.structures) for facts in used).most_common(1)
         digests = {facts.image_digest for facts in used if facts.image_digest and not facts.is_blank}
         if self.source:
             modalities, digests = modalities | self.source.modalities, digests | self.source.trained_on
-        return Model(settings, members, shared, frozenset(modalities), frozenset(digests))
+        return Model(settings, members, shared, frozenset(modalities), frozenset(digests), structure)
 
     def finish(self, model: Model, scores: Sequence[CaseScore], notes: Sequence[str], **results: Any) -> None:
         self.require_lock()
         model.save(self.folder.model)
         notes = [*self.record["warnings"], *notes]
+        origins = {case.name: own.mask_origin for case, own in zip(self.cohort.cases, self.cohort.facts, strict=True)}
+        scores = [replace(score, reference_origin=origins[score.case]) for score in scores]
+        by_model = [
+            case.name for case, own in zip(self.cohort.cases, self.cohort.facts, strict=True) if own.mask_by_model
+        ]
+        results["extra"] |= {"group_by": self.settings.group_by, "reference_by_model": by_model}
         write_results(self.folder.location, scores, notes=notes, curves=self.curves, **results)
         self.folder.ledgers.delete()
         self.folder.checkpoints.keep_only_last()
@@ -158,7 +169,7 @@ class Run:
             # Tuning replaces the masks one by one. Cut short, the run must not pass for whole.
             self.record["finished"] = False
             self.folder.write_record(self.record)
-        write_mask(mask, self.folder.prediction(case.name))
+        write_mask(mask, self.folder.prediction(case.name), by_model=True)
 
     def _initial_weights(self, stages: tuple[Stage, ...], index: int) -> Weights:
         if not self.source or self.retuning:

@@ -31,6 +31,9 @@ class CaseScore:
     predicted_ml: float | None
     review_reasons: tuple[str, ...]
     pictures: tuple[Picture, ...]
+    # The file and the structure that were taken. File names may hold record numbers, so only the report shows them.
+    reference_origin: str = ""
+    predicted_origin: str = ""
 
     @property
     def whole(self) -> Row:
@@ -75,7 +78,7 @@ def score_case(
         case=case.name,
         subject=case.subject,
         group=group,
-        columns=dict(case.columns) | ({} if case.fold is None else {"fold": str(case.fold)}),
+        columns=case.groups,
         outcome=outcome,
         regions=_rows(reference, predicted, outcome, from_base),
         reference_ml=reference_ml,

@@ -1,7 +1,5 @@
 """`prostaray segment`: contour new scans."""
 
-import csv
-import json
 import sys
 import time
 from collections import Counter
@@ -12,19 +10,18 @@ from typing import Annotated
 import typer
 
 from prostaray.data.cases import sweeps
-from prostaray.data.datasets import case_table
 from prostaray.data.inputs import find_scans
+from prostaray.data.result_records import Result, record_of
+from prostaray.data.result_tables import RESULTS, has_table, prepare_folder, read_table, rebuild_table
 from prostaray.data.storage import Location
-from prostaray.data.tables import read_csv, write_csv
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.jobs import segment_targets
 from prostaray.jobs.read_options import ChannelOption, SeriesOption, SpacingOption, read_options
-from prostaray.jobs.segment_scans import Result, SegmentScans
+from prostaray.jobs.segment_scans import SegmentScans
 from prostaray.jobs.segment_targets import FORMATS, Target
 
-RESULTS = "results.csv"
-LEADING_COLUMNS = ["input", "case", "status"]
+MOST_FILES_LISTED = 3
 
 
 def segment(
@@ -60,36 +57,45 @@ def segment(
         loaded = open_model(model)
         if maps and loaded.method != "trus":
             raise InputError("Only ultrasound models give probability and certainty maps. Leave out --maps.")
-        cases = find_scans(sources, options, loaded.method)
+        cases, passed_over = find_scans(sources, options, loaded.method, record_of)
+        if passed_over:
+            listed = ", ".join(map(str, passed_over[:MOST_FILES_LISTED])) + ", ..." * (
+                len(passed_over) > MOST_FILES_LISTED
+            )
+            print(f"Passed over as masks, previews or no images ({len(passed_over)}): {listed}")
         if to_file:
             targets = [segment_targets.file_target(cases, destination, kinds, maps)]
         else:
             targets = segment_targets.folder_targets(cases, destination, kinds, maps)
         segment_targets.require_safe(targets)
-        table = destination / RESULTS
-        keeps_table = not to_file and (len(cases) > 1 or any(map(case_table, sources)) or table.exists())
-        earlier = _earlier_rows(table) if keeps_table else []
+        folder = destination.parent if to_file else destination
+        if not to_file:
+            read_table(folder)
+        prepare_folder(folder, (target.folder for target in targets))
         local_files = destination.is_local or any(case.image.is_local for case in cases)
         results: list[Result] = []
         started = time.monotonic()
         try:
-            for batch in map_items(SegmentScans(loaded, maps), _by_sweep(targets), address, local_files):
+            for batch in map_items(SegmentScans(loaded), _by_sweep(targets), address, local_files):
                 for result in batch:
                     results.append(result)
-                    if as_json or result["output"]:
-                        print(json.dumps(result) if as_json else _line(result), file=stdout, flush=True)
+                    if as_json or result.output:
+                        print(result.model_dump_json() if as_json else _line(result), file=stdout, flush=True)
                     _report(result, len(results), len(targets), time.monotonic() - started)
         finally:
-            if keeps_table and results:
-                _merge(results, earlier, table)
+            if keeps_table := has_table(folder) or not (
+                to_file or (len(targets) == 1 and results and not results[0].output)
+            ):
+                rebuild_table(folder)
         if keeps_table:
-            counts = Counter(result["status"] for result in results)
-            flagged = sum(result["needs_review"] for result in results if not result["error"])
+            counts = Counter(result.status for result in results)
+            flagged = sum(result.needs_review for result in results if not result.error)
+            corrected = f"{counts['corrected']} corrected, " if counts["corrected"] else ""
             print(
-                f"{counts['done']} done, {counts['skipped']} skipped, {counts['failed']} failed; "
-                f"{flagged} to review. See {table}"
+                f"{counts['done']} done, {counts['skipped']} skipped, {corrected}{counts['failed']} failed; "
+                f"{flagged} to review. See {folder / RESULTS}"
             )
-    if any(result["error"] for result in results):
+    if any(result.error for result in results):
         raise typer.Exit(1)
 
 
@@ -101,53 +107,28 @@ def _by_sweep(targets: list[Target]) -> list[list[Target]]:
 
 
 def _line(result: Result) -> str:
-    parts = [result["output"]]
-    if result["volume_ml"] is not None:
-        parts.append(f"{result['volume_ml']:.1f} ml")
-    if result["agreement"] is not None:
-        parts.append(f"agreement {result['agreement']:.2f}")
-    if result["shape_model_used"]:
+    parts = [str(result.output)]
+    if result.volume_ml is not None:
+        parts.append(f"{result.volume_ml:.1f} ml")
+    if result.agreement is not None:
+        parts.append(f"agreement {result.agreement:.2f}")
+    if result.shape_model_used:
         parts.append("shape model used")
-    if result["series"]:
-        parts.append(f"from {result['series']}")
-    if result["status"] == "skipped":
-        parts.append("done before")
-    if result["needs_review"]:
-        parts.append(f"NEEDS REVIEW: {'; '.join(result['review_reasons'])}")
+    if result.series:
+        parts.append(f"from {result.series}")
+    if result.status in ("skipped", "corrected"):
+        parts.append("done before" if result.status == "skipped" else "corrected by you, and kept")
+    if result.needs_review:
+        parts.append(f"NEEDS REVIEW: {'; '.join(result.review_reasons)}")
     return "  ".join(parts)
 
 
 def _report(result: Result, count: int, total: int, elapsed_s: float) -> None:
-    if result["error"]:
-        print(f"Error: {result['error']}")
-    if result["trained_on"]:
-        print(f"Warning: the model was trained on {result['input']}, so this mask says nothing of its accuracy.")
+    if result.error:
+        print(f"Error: {result.error}")
+    for note in result.notes:
+        print(note)
+    if result.trained_on:
+        print(f"Warning: the model was trained on {result.input}, so this mask says nothing of its accuracy.")
     if count < total and count % max(10, total // 100) == 0:
         print(f"{count} of {total}, {timedelta(seconds=round(elapsed_s / count * (total - count)))} left")
-
-
-def _earlier_rows(table: Location) -> list[dict[str, str]]:
-    if not table.exists():
-        return []
-    try:
-        rows = read_csv(table)
-    except (UnicodeDecodeError, csv.Error):
-        rows = []
-    if not rows or list(rows[0])[: len(LEADING_COLUMNS)] != LEADING_COLUMNS:
-        raise InputError(f"{table} is not a table of `segment`'s results, so it is left alone. Choose another --out.")
-    return rows
-
-
-def _merge(results: list[Result], earlier: list[dict[str, str]], table: Location) -> None:
-    # Studies that share a folder share an input, and differ by case. Columns that the user added stay.
-    rows: dict[tuple[str, str], dict[str, object]] = {(row["input"], row["case"]): dict(row) for row in earlier}
-    for result in results:
-        row = {name: _cell(value) for name, value in result.items() if name not in ("outputs", "slices")}
-        rows.setdefault((result["input"], result["case"]), {}).update(row)
-    write_csv([rows[key] for key in sorted(rows)], table)
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, list):
-        return "; ".join(value)
-    return str(value).lower() if isinstance(value, bool) else value

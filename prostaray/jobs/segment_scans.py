@@ -1,57 +1,100 @@
 """Segment one scan, or the slices of one sweep, from file to file. This is what runs on a worker."""
 
 import hashlib
-import tempfile
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from prostaray import __version__
-from prostaray.data import receipts
 from prostaray.data.checks import mr_problem
+from prostaray.data.corrections import Current, current, mask_digest, measures, rounded, with_outputs
 from prostaray.data.names import MAP_ENDINGS
-from prostaray.data.outputs import MASK_SUFFIXES, write_image, write_mask
+from prostaray.data.result_records import Record, Result, SliceResult, StoredGrid, exclusive
 from prostaray.data.scans import Scan, open_scan
-from prostaray.data.storage import Location
 from prostaray.errors import InputError
-from prostaray.geometry.image import Image
-from prostaray.geometry.measures import measure_gland
-from prostaray.jobs.segment_targets import DICOM_KINDS, FORMATS, Target
+from prostaray.jobs.segment_earlier import earlier_record, series_digest
+from prostaray.jobs.segment_files import deliver, entry, render, require_replaceable
+from prostaray.jobs.segment_targets import DICOM_KINDS, Target
 from prostaray.models.segmentation import Segmentation
 
 if TYPE_CHECKING:
     from prostaray.data.model_files import Model
 
-Result = dict[str, Any]
+
+@dataclass(frozen=True, eq=False)
+class _Opened:
+    """A scan, with what the output folder holds of it."""
+
+    target: Target
+    scan: Scan
+    digest: str
+    earlier: Record | None
+    now: Current | None
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The files asked for, and those of earlier commands, which must not be left to show another mask."""
+        earlier = self.earlier.files if self.earlier else {}
+        return {name: own.kind for name, own in earlier.items() if own.kind and self.has(name)} | self.target.files
+
+    @property
+    def is_same_scan(self) -> bool:
+        """Whether the earlier result is of these voxels, in this place."""
+        if not (self.earlier and self.earlier.image_digest == self.digest):
+            return False
+        grids = StoredGrid.of(self.scan.stored_grid), StoredGrid.of(self.scan.image.grid)
+        same_series = not self.earlier.job or self.earlier.series_digest == series_digest(self.scan)
+        return same_series and (self.earlier.file_grid, self.earlier.true_grid) == grids
+
+    def has(self, name: str) -> bool:
+        return bool(self.now and self.now.states.get(name, "missing") != "missing")
+
+    def outdated(self, mask: str, job: str) -> dict[str, str]:
+        """The files that do not show this mask, or this job's maps."""
+        earlier = self.earlier.files if self.earlier and self.is_same_scan else {}
+        voxels_lost = any(not own.kind and not self.has(name) for name, own in earlier.items())
+        return {
+            name: kind
+            for name, kind in self.files.items()
+            if not (
+                name in earlier and self.has(name) and earlier[name].shows == (job if kind in MAP_ENDINGS else mask)
+            )
+            or (voxels_lost and kind in (".mhd", ".nhdr"))
+        }
 
 
 @dataclass(frozen=True)
 class SegmentScans:
+    """Segments the scans of a list of targets, unless their results are there already."""
+
     model: "Model"
-    maps: bool
 
     def __call__(self, targets: list[Target]) -> list[Result]:
         """A result for every target. Nothing that goes wrong with one is raised."""
         results, opened = [], []
-        for target in targets:
+        with ExitStack() as locks:
             try:
-                opened.append((target, self._open(target)))
+                for place in sorted({target.slot.place for target in targets}):
+                    locks.enter_context(exclusive(place))
+            except OSError as error:
+                problem = InputError(f"Cannot write in {targets[0].folder}: {error.strerror}. Choose another --out.")
+                return [self._failure(target, problem) for target in targets]
+            for target in targets:
+                try:
+                    opened.append(self._open(target))
+                except Exception as error:
+                    results.append(self._failure(target, error))
+            try:
+                return results + self._segment(opened)
             except Exception as error:
-                results.append(self._failure(target, error))
-        if not opened:
-            return results
-        try:
-            return results + self._segment(opened)
-        except Exception as error:
-            return results + [self._failure(target, error) for target, _ in opened]
+                return results + [self._failure(one.target, error) for one in opened]
 
-    def _open(self, target: Target) -> Scan:
+    def _open(self, target: Target) -> _Opened:
         case = target.case
         scan = open_scan(case)
-        if scan.modality is not None and scan.modality not in self.model.modalities:
+        if scan.modality is not None and scan.modality not in (self.model.modalities or {"MR", "US"}):
             raise InputError(
                 f"{case.image} is {scan.modality}, and this model was trained on "
-                f"{' and '.join(sorted(self.model.modalities))}. Give --model a model for that modality."
+                f"{' and '.join(sorted(self.model.modalities)) or 'MR or US'}. Give --model a model for that modality."
             )
         if self.model.method == "mr" and (problem := mr_problem(case, scan.image.grid)):
             raise InputError(problem)
@@ -60,145 +103,155 @@ class SegmentScans:
                 f"An RTSTRUCT or SEG refers to its DICOM series, and {case.image} is not DICOM. "
                 "Give the series itself, or choose another --format."
             )
-        for file in target.locations:
-            receipts.require_replaceable(file)
-        earlier = None if target.named_by_user or not target.first.exists() else receipts.read_receipt(target.first)
-        if earlier and earlier.result["input"] != str(case.image) and earlier.image_digest != scan.image.digest():
-            raise InputError(
-                f"{target.first} is the result of another scan, {earlier.result['input']}. "
-                "Choose another --out, or give both scans in one command."
-            )
-        return scan
+        digest = scan.image.digest()
+        earlier = earlier_record(target, scan, digest)
+        now = current(earlier, target.folder) if earlier else None
+        return _Opened(target, scan, digest, earlier, now)
 
-    def _segment(self, opened: list[tuple[Target, Scan]]) -> list[Result]:
-        digests = [scan.image.digest() for _, scan in opened]
+    def _segment(self, opened: list[_Opened]) -> list[Result]:
         # A slice's contour depends on its neighbours, so a sweep is one job.
-        described = [
-            (digest, *_particulars(target, scan)) for digest, (target, scan) in zip(digests, opened, strict=True)
-        ]
-        job = hashlib.sha256(repr((__version__, self.model.fingerprint, described)).encode()).hexdigest()
-        skipped = [result for target, _ in opened if (result := _skipped(target, job))]
-        if len(skipped) == len(opened):
-            return skipped
-        positions_mm = [target.case.position_mm for target, _ in opened if target.case.position_mm is not None]
-        segmentations = self.model.segmenter.segment(
-            [scan.image for _, scan in opened], positions_mm or None, self.maps
-        )
+        inputs = [(one.digest, one.target.case.position_mm, StoredGrid.of(one.scan.image.grid)) for one in opened]
+        job = hashlib.sha256(repr((self.model.fingerprint, inputs)).encode()).hexdigest()[:16]
+        segmentations: list[Segmentation | None] = [None] * len(opened)
+        if any(_needs_the_model(one, job) for one in opened):
+            positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
+            maps = any(kind in MAP_ENDINGS for one in opened for kind in one.files.values())
+            images = [one.scan.image for one in opened]
+            segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps))
         results = []
-        for (target, scan), segmentation, digest in zip(opened, segmentations, digests, strict=True):
+        for one, segmentation in zip(opened, segmentations, strict=True):
             try:
-                contents, errors = _render(target, scan, segmentation)
-                result = self._result(target, scan, segmentation, digest)
-                result |= _whereabouts(target, [name for name in target.files if name in contents])
-                if errors:
-                    result |= {"status": "failed", "error": f"{target.case.image}: {' '.join(errors)}"}
-                receipt = receipts.Receipt(job, digest, result, list(contents))
-                receipts.deliver({target.folder / name: content for name, content in contents.items()}, receipt)
-                results.append(result)
+                is_new = segmentation and _needs_the_model(one, job)
+                results.append(self._write_new(one, segmentation, job) if is_new and segmentation else self._keep(one))
             except Exception as error:
-                results.append(self._failure(target, error))
+                results.append(self._failure(one.target, error))
         return results
 
-    def _result(self, target: Target, scan: Scan, segmentation: Segmentation, digest: str) -> Result:
-        slices = [
-            {
-                "agreement": _rounded(one.agreement),
-                "shape_model_used": bool(one.shape_model_used),
-                "needs_review": bool(one.needs_review),
-            }
-            for one in segmentation.slices
-        ]
-        return (
-            self._blank(target)
-            | {name: _rounded(value) for name, value in asdict(measure_gland(segmentation.mask)).items()}
-            | {
-                "status": "done",
-                "needs_review": segmentation.needs_review,
-                "review_reasons": list(segmentation.review_reasons),
-                "agreement": _rounded(segmentation.agreement),
-                "shape_model_used": any(one["shape_model_used"] for one in slices) if slices else None,
-                "trained_on": digest in self.model.trained_on,
-                "series": scan.series.label if scan.series else None,
-                "slices": slices,
-            }
+    def _keep(self, one: _Opened) -> Result:
+        """Leaves the result as it is. The other formats of a corrected mask follow it."""
+        assert one.earlier and one.now
+        if one.now.result.error and "changed" in one.now.states.values():
+            raise InputError(one.now.result.error)
+        correction, record = one.now.correction, one.earlier.model_copy(deep=True)
+        record.result.input, record.result.case = one.target.key
+        record.result.status, record.result.error = "skipped", None
+        if correction is None:
+            return self._write(one, record, {}, None)
+        if not one.is_same_scan:
+            raise InputError(
+                f"{one.now.result.output} was corrected for an earlier state of {one.target.case.image}, and is left "
+                "alone. Choose another --out, or move it away."
+            )
+        files = {
+            name: kind
+            for name, kind in one.outdated(mask_digest(correction), record.job).items()
+            if kind not in MAP_ENDINGS and not _is_users(one, name)
+        }
+        return self._write(one, record, files, Segmentation(correction), edited=True)
+
+    def _write_new(self, one: _Opened, segmentation: Segmentation, job: str) -> Result:
+        scan, earlier = one.scan, one.earlier
+        record = Record(
+            result=self._result(one, segmentation),
+            files=earlier.model_copy(deep=True).files if earlier else {},
+            job=job,
+            mask_digest=mask_digest(segmentation.mask),
+            image_digest=one.digest,
+            series_digest=series_digest(scan),
+            channel=one.target.case.channel,
+            file_grid=StoredGrid.of(scan.stored_grid),
+            true_grid=StoredGrid.of(scan.image.grid),
+            named_by_user=one.target.named_by_user,
         )
+        files = one.outdated(record.mask_digest, job)
+        for name in files:
+            require_replaceable(one.target.folder / name, earlier)
+        if earlier and not (files or earlier.job):
+            record.result.status = "skipped"  # format 1 could not tell that nothing has changed
+        return self._write(one, record, files, segmentation)
+
+    def _write(
+        self, one: _Opened, record: Record, files: dict[str, str], source: Segmentation | None, edited: bool = False
+    ) -> Result:
+        """Makes `files` from `source`, stores the record, and says what became of the earlier files."""
+        target, folder = one.target, one.target.folder
+        contents, errors = render(files, folder, one.scan, source, self.model.structure, edited) if source else ({}, {})
+        failure = " ".join(dict.fromkeys(message for name, message in errors.items() if name in target.files))
+        if failure and not any(name in contents or name not in files for name in target.files):
+            raise InputError(failure)
+        made = {}
+        for name in sorted(contents, key=lambda name: [*files, name].index(name)):
+            shows = record.job if files.get(name) in MAP_ENDINGS else mask_digest(source.mask)  # type: ignore[union-attr]
+            made[name] = entry(files.get(name, ""), contents[name], shows, edited)
+        record.files = {name: own for name, own in record.files.items() if one.has(name) and name not in errors} | made
+        failed = {"status": "failed", "error": f"{target.case.image}: {failure}"} if failure else {}
+        if one.earlier is None:
+            record.result = record.result.model_copy(update=failed)
+        deliver(target.slot, one.earlier, record, contents)
+
+        result = current(record, folder, trust_stamps=True).result
+        asked = [name for name in target.files if name in record.files]
+        result = with_outputs(result, folder, asked) if asked and not edited else result
+        cause = (
+            "to follow your correction"
+            if edited
+            else "as the model changed"
+            if one.is_same_scan
+            else "as the scan changed"
+        )
+        notes = [f"Replaced {folder / name}, {cause}." for name in files if name in contents and one.has(name)]
+        notes += [
+            f"Removed {folder / name}, which showed an earlier mask. {errors[name]}" for name in errors if one.has(name)
+        ]
+        return result.model_copy(update=failed | {"notes": notes})
+
+    def _result(self, one: _Opened, segmentation: Segmentation) -> Result:
+        slices = [
+            SliceResult(
+                agreement=rounded(own.agreement), shape_model_used=own.shape_model_used, needs_review=own.needs_review
+            )
+            for own in segmentation.slices
+        ]
+        return Result(
+            input=one.target.key[0],
+            case=one.target.key[1],
+            status="done",
+            needs_review=segmentation.needs_review,
+            review_reasons=list(segmentation.review_reasons),
+            agreement=rounded(segmentation.agreement),
+            shape_model_used=any(own.shape_model_used for own in slices) if slices else None,
+            trained_on=one.digest in self.model.trained_on,
+            series=one.scan.series.label if one.scan.series else None,
+            model=self.model.fingerprint,
+            review="pending",
+            slices=slices,
+        ).model_copy(update=measures(segmentation.mask))
 
     def _failure(self, target: Target, error: Exception) -> Result:
+        """Records the failure, unless the scan has a result: that stays."""
         message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        is_named = any(str(place) in message for place in (target.case.image, target.folder))
-        return self._blank(target) | {"error": message if is_named else f"{target.case.image}: {message}"}
-
-    def _blank(self, target: Target) -> Result:
-        """Every result has the same fields, in this order."""
-        return {
-            "input": str(target.case.image),
-            "case": target.case.name,
-            "status": "failed",
-            "output": None,
-            "needs_review": True,
-            "review_reasons": ["not segmented"],
-            **dict.fromkeys(("volume_ml", "width_mm", "height_mm", "length_mm")),
-            **dict.fromkeys(("agreement", "shape_model_used", "trained_on", "series")),
-            "model": self.model.fingerprint,
-            "error": None,
-            "outputs": [],
-            "slices": [],
-        }
+        if not any(str(place) in message for place in (target.case.image, target.folder)):
+            message = f"{target.case.image}: {message}"
+        result = Result(input=target.key[0], case=target.key[1], model=self.model.fingerprint, error=message)
+        with suppress(InputError, OSError):
+            own = [record for record in target.slot.records() if record.key == target.key]
+            if any((target.folder / name).exists() for record in own for name in record.files):
+                result.notes = [f"The earlier result of {target.case.name} stays."]
+            elif not target.named_by_user:
+                target.slot.save(Record(result=result))
+        return result
 
 
-def _particulars(target: Target, scan: Scan) -> tuple[object, ...]:
-    """What the outputs depend on, beside the voxels and the model."""
-    grid = scan.image.grid
-    geometry = [values.tolist() for values in (grid.spacing_mm, grid.origin_mm, grid.axes)]
-    series = str(scan.series.header.SeriesInstanceUID) if scan.series else None
-    return geometry, grid.slice_step_known, series, target.case.position_mm, target.files
+def _is_users(one: _Opened, name: str) -> bool:
+    """Whether the user has changed this file, or the voxels that it names."""
+    assert one.earlier and one.now
+    changed = [other for other, state in one.now.states.items() if state == "changed"]
+    return name in changed or (name.endswith((".mhd", ".nhdr")) and any(not one.earlier.files[n].kind for n in changed))
 
 
-def _skipped(target: Target, job: str) -> Result | None:
-    earlier = receipts.finished_result(target.first, job)
-    if earlier is None or earlier["error"]:
-        return None
-    return earlier | _whereabouts(target, [Path(file).name for file in earlier["outputs"]]) | {"status": "skipped"}
-
-
-def _whereabouts(target: Target, written: list[str]) -> Result:
-    outputs = [str(target.folder / name) for name in written]
-    case = target.case
-    return {"input": str(case.image), "case": case.name, "output": next(iter(outputs), None), "outputs": outputs}
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None or value != value else round(float(value), 4)
-
-
-def _render(target: Target, scan: Scan, segmentation: Segmentation) -> tuple[dict[str, bytes], list[str]]:
-    """Every file that can be made, a MetaImage's data file included, and why any other cannot."""
-    errors = []
-    with tempfile.TemporaryDirectory() as folder:
-        for name, kind in target.files.items():
-            try:
-                _write(kind, scan, segmentation, Location.parse(folder) / name)
-            except InputError as error:
-                errors.append(str(error).replace(folder, str(target.folder)))
-        # A header goes after the data that it names.
-        paths = sorted(Path(folder).iterdir(), key=lambda path: path.name in target.files)
-        return {path.name: path.read_bytes() for path in paths}, list(dict.fromkeys(errors))
-
-
-def _write(kind: str, scan: Scan, segmentation: Segmentation, destination: Location) -> None:
-    mask = segmentation.mask
-    if kind in MASK_SUFFIXES:
-        write_mask(replace(mask, grid=scan.stored_grid), destination)
-    elif kind in MAP_ENDINGS:
-        values = segmentation.probability if kind == "_probability" else segmentation.certainty
-        assert values is not None
-        write_image(Image(values.astype("float32"), scan.stored_grid), destination)
-    elif scan.series and kind in DICOM_KINDS:
-        from prostaray.data.dicom.writing import write_rtstruct, write_seg
-
-        write = write_seg if kind == FORMATS["seg"] else write_rtstruct
-        write(replace(mask, grid=scan.stored_grid), scan.series, destination)
-    else:
-        from prostaray.data.outlines import write_contours, write_mesh
-
-        (write_contours if kind == FORMATS["csv"] else write_mesh)(mask, destination)
+def _needs_the_model(one: _Opened, job: str) -> bool:
+    if one.earlier is None or one.now is None:
+        return True
+    if one.now.correction or (one.now.result.error and "changed" in one.now.states.values()):
+        return False
+    return one.earlier.job != job or bool(one.outdated(one.earlier.mask_digest, job))

@@ -1,6 +1,5 @@
 """Which files `segment` will write for each scan. Whatever can be refused by name alone is refused here."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from prostaray.data import names
 from prostaray.data.cases import Case
 from prostaray.data.outputs import MASK_SUFFIXES
+from prostaray.data.result_records import Slot
 from prostaray.data.storage import Location
 from prostaray.errors import InputError
 
@@ -39,6 +39,15 @@ class Target:
     @property
     def first(self) -> Location:
         return self.folder / next(iter(self.files))
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Tells its scan from others: studies that share a folder share an input, and differ by case."""
+        return str(self.case.image), self.case.name
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.folder, self.first.name)
 
     @property
     def locations(self) -> list[Location]:
@@ -100,9 +109,9 @@ def folder_targets(cases: list[Case], out: Location, kinds: list[str], maps: boo
 
 
 def require_safe(targets: list[Target]) -> None:
-    given = {_identity(file) for target in targets for file in (target.case.image, target.case.mask) if file}
+    given = {file.identity for target in targets for file in (target.case.image, target.case.mask) if file}
     for file in (file for target in targets for file in target.locations):
-        if _identity(file) in given:
+        if file.identity in given:
             raise InputError(f"The output {file} would overwrite an input. Choose another --out.")
     for folder in {target.folder for target in targets}:
         run = folder.parent if folder.name in ("predictions", "model") else folder
@@ -120,7 +129,7 @@ def _own_suffix(case: Case) -> str:
     ending = names.suffix(case.image.name, names.RASTER_SUFFIXES)
     if ending in MASK_SUFFIXES:
         return case.image.name[-len(ending) :]
-    return FORMATS["png" if ending else "nifti"]
+    return FORMATS["png" if ending in names.PICTURE_SUFFIXES else "nifti"]
 
 
 def _files(base: str, kinds: list[str], maps: bool) -> dict[str, str]:
@@ -130,7 +139,3 @@ def _files(base: str, kinds: list[str], maps: bool) -> dict[str, str]:
 
 def _keys(target: Target) -> set[str]:
     return {names.collision_key(str(file)) for file in target.locations}
-
-
-def _identity(file: Location) -> str:
-    return os.path.realpath(file.path) if file.is_local else str(file)

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 2000
+# Resamples never leave the range of the subjects, which holds the truth far less than 95% of the time if they are few.
+MIN_SUBJECTS = 5
 Values = Sequence[float] | np.ndarray
 
 
@@ -34,7 +36,7 @@ def standard_deviation(values: Values) -> float | None:
 def bootstrap_interval(values: Values, subjects: Sequence[str]) -> list[float] | None:
     """The 95% percentile interval of the mean over cases, drawing whole subjects."""
     sums, counts = _totals_by_subject(values, subjects)
-    if len(sums) < 2:
+    if len(sums) < MIN_SUBJECTS:
         return None
     drawn = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
     return np.percentile(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1), [2.5, 97.5]).tolist()

@@ -41,10 +41,9 @@ def summarise_region(scores: Sequence[CaseScore], region: str = "whole") -> dict
 def levels_by_column(scores: Sequence[CaseScore]) -> dict[str, dict[str, list[CaseScore]]]:
     """The cases under each value of each table column that divides them."""
     columns = dict.fromkeys(column for score in scores for column in score.columns)
-    subjects = len({score.subject for score in scores})
     grouped = {}
     for column in columns:
-        labels, order = _labels([score.columns.get(column, "") for score in scores], subjects)
+        labels, order = _labels([score.columns.get(column, "") for score in scores])
         levels = {
             label or "not given": members
             for label in order
@@ -55,7 +54,7 @@ def levels_by_column(scores: Sequence[CaseScore]) -> dict[str, dict[str, list[Ca
     return grouped
 
 
-def _labels(values: list[str], subjects: int) -> tuple[list[str], list[str]]:
+def _labels(values: list[str]) -> tuple[list[str], list[str]]:
     """Each value's level, and the levels in their order."""
     counts = Counter(value for value in values if value)
     numbers = {value: _number(value) for value in counts}
@@ -65,8 +64,6 @@ def _labels(values: list[str], subjects: int) -> tuple[list[str], list[str]]:
         edges = np.percentile(given, [25, 50, 75], method="lower")
         names = [f"≤ {edges[0]:g}", f"{edges[0]:g} to {edges[1]:g}", f"{edges[1]:g} to {edges[2]:g}", f"> {edges[2]:g}"]
         return [value and names[np.searchsorted(edges, numbers[value])] for value in values], [*names, ""]
-    if len(counts) >= max(subjects, 3):
-        return values, []  # a value for each subject groups nothing, and may be a name
     common = [value for value, _ in counts.most_common(MOST_LEVELS)]
     common.sort(key=numbers.__getitem__ if numeric else str)
     return [value if not value or value in common else "all others" for value in values], [*common, "all others", ""]

@@ -11,6 +11,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from prostaray.data.storage import Location
 from prostaray.jobs.mlflow_model import save_model
+from prostaray.jobs.tracking_privacy import shareable
 from prostaray.jobs.tracking_record import PARENT, Record, RunRecord
 from prostaray.jobs.tracking_store import Store
 
@@ -91,7 +92,7 @@ class Synchroniser:
                 self._send_model(run_id, self._folder / model_folder, digest)
             elif (self._folder / name).exists():
                 with tempfile.TemporaryDirectory() as files:
-                    Path(files, name).write_bytes((self._folder / name).read_bytes())
+                    Path(files, name).write_bytes(shareable(self._folder / name))
                     self._store.put(Path(files), held.info.artifact_uri, partial(client.log_artifacts, run_id))
             client.set_tag(run_id, f"{DIGEST_TAG}.{name}", digest, synchronous=True)
 
@@ -106,9 +107,9 @@ class Synchroniser:
             model = newest_first[0]
         else:
             model = client.create_logged_model(self._experiment_id, MODEL, run_id, tags={DIGEST_TAG: digest})
-        with tempfile.TemporaryDirectory() as scratch, source.reading() as model_folder:
+        with tempfile.TemporaryDirectory() as scratch:
             files = Path(scratch, MODEL)
-            save_model(model_folder, files)
+            save_model(source, files)
             self._store.put(files, model.artifact_location, partial(client.log_model_artifacts, model.model_id))
         client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
         held = client.get_run(run_id).outputs

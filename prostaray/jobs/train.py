@@ -25,6 +25,7 @@ def train(
         str | None, typer.Option("--from", metavar="MODEL", help="Fine-tune this model, or `packaged`.")
     ] = None,
     address: AddressOption = None,
+    group_by: reading.GroupByOption = None,
     spacing_mm: reading.SpacingOption = None,
     series: reading.SeriesOption = None,
     structure: reading.StructureOption = None,
@@ -35,4 +36,8 @@ def train(
     from prostaray.jobs.training import Request, train_run
 
     options = reading.read_options(spacing_mm, series, structure, labels, channel)
-    train_run(Request(method, data, Location.parse(out), options, preset, config, overrides or (), source, address))
+    train_run(
+        Request(
+            method, data, Location.parse(out), options, preset, config, overrides or (), source, address, group_by or ()
+        )
+    )

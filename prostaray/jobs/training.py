@@ -15,7 +15,6 @@ from pydantic import TypeAdapter
 
 from prostaray import __version__
 from prostaray.data.cases import Case, Method
-from prostaray.data.datasets import read_cases
 from prostaray.data.model_files import Model, load_model
 from prostaray.data.options import ReadOptions
 from prostaray.data.run_lock import locked
@@ -30,6 +29,7 @@ from prostaray.errors import InputError
 from prostaray.jobs import config as configuration
 from prostaray.jobs import mr_pipeline, trus_pipeline
 from prostaray.jobs.api import open_model
+from prostaray.jobs.cases import for_reporting, parse_columns, valid_cases
 from prostaray.jobs.cohort import Cohort, read_cohort
 from prostaray.jobs.config import Config, MrConfig
 from prostaray.jobs.progress import say
@@ -54,17 +54,20 @@ class Request:
     overrides: Sequence[str] = ()
     source: str | None = None
     address: str | None = None
+    group_by: Sequence[str] = ()
 
 
 def train_run(request: Request) -> None:
-    folder, cases = RunFolder(request.out), read_cases(request.data, request.options)
+    folder, cases = RunFolder(request.out), valid_cases(Location.parse(request.data), request.options)
     source = open_model(None if request.source == PACKAGED_NAME else request.source) if request.source else None
 
     def resolved(preset: Preset) -> Config:
-        return configuration.resolve(request.method, preset, request.config_file, request.overrides, source)
+        config = configuration.resolve(request.method, preset, request.config_file, request.overrides, source)
+        return replace(config, group_by=parse_columns(request.group_by or config.group_by))
 
     # What can be refused without Ray is refused first.
     use_gpus = resolved(request.preset or "cpu").cluster.use_gpus
+    for_reporting(cases, resolved(request.preset or "cpu").group_by)
     with ExitStack() as stack:
         stored = folder.read_record()
         require_lock = stack.enter_context(locked(request.out)) if stored else None
@@ -96,8 +99,9 @@ def tune_run(out: Location, changes: Sequence[tuple[str, Any]], data: str | None
     if not record or not record["finished"]:
         raise InputError(f"{out} is not a finished run. Finish it with `prostaray train` first.")
     config = configuration.changed(record["method"], json.loads(json.dumps(record["settings"])), changes)
-    cases = read_cases(
-        data or record["data"]["address"], TypeAdapter(ReadOptions).validate_python(record["data"]["options"])
+    cases = valid_cases(
+        Location.parse(data or record["data"]["address"]),
+        TypeAdapter(ReadOptions).validate_python(record["data"]["options"]),
     )
     with locked(out) as require_lock, connected(address):
         cohort = _read(cases, config)
@@ -107,7 +111,7 @@ def tune_run(out: Location, changes: Sequence[tuple[str, Any]], data: str | None
 
 def _read(cases: list[Case], config: Config) -> Cohort:
     # By name, so that a table that was only sorted anew gives the same run.
-    cases = sorted(cases, key=lambda case: case.name)
+    cases = sorted(for_reporting(cases, config.group_by), key=lambda case: case.name)
     if isinstance(config, MrConfig):
         cohort = read_cohort(cases, "mr", mr_pipeline.keep)
         return replace(cohort, cases=assign(cases, config.folds, config.seed, {}))
@@ -146,15 +150,18 @@ def _carry_out(
 def _record(request: Request, preset: Preset, config: Config, cohort: Cohort, source: Model | None) -> dict[str, Any]:
     cases, data = cohort.fingerprints(), Location.parse(request.data)
     seen = [name for name, case in cases.items() if source and case["image"] in source.trained_on]
+    own = [case.name for case, facts in zip(cohort.cases, cohort.facts, strict=True) if facts.mask_by_model]
+    warnings = {
+        "The --from model was trained on {}, so their scores are optimistic.": seen,
+        "The references of {} are prostaray's own unreviewed output, so their scores say nothing of accuracy.": own,
+    }
     return {
         "method": request.method,
         "preset": preset,
         "settings": asdict(config),
         "from": source.fingerprint if source else None,
         "finished": False,
-        "warnings": [f"The --from model was trained on {', '.join(seen)}, so their scores are optimistic."]
-        if seen
-        else [],
+        "warnings": [text.format(", ".join(names)) for text, names in warnings.items() if names],
         "versions": {"prostaray": __version__, "python": platform.python_version()}
         | {n: version(n) for n in LIBRARIES},
         "trained_on_hardware": {},

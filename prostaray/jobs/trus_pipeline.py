@@ -11,7 +11,7 @@ from scipy import sparse
 
 from prostaray.data.cases import Case, sweeps
 from prostaray.data.datasets import find_masks
-from prostaray.data.masks import read_mask_alone
+from prostaray.data.masks import read_mask
 from prostaray.data.model_files import Model, compact
 from prostaray.data.options import ReadOptions
 from prostaray.data.storage import Location
@@ -158,7 +158,7 @@ def _contours_in(address: str, cohort: Cohort) -> Contours:
     held_out = {
         facts.mask_digest for case, facts in zip(cohort.cases, cohort.facts, strict=True) if case.split != "train"
     }
-    masks = map(read_mask_alone, find_masks(folder, ReadOptions(labels="all")).values())
+    masks = map(read_mask, find_masks(folder, ReadOptions(labels="all")).values())
     contours = [pair for mask in masks if mask.digest() not in held_out for pair in _contours([upright(mask)])]
     if not build_shape_models(contours):
         raise InputError(f"{folder} holds too few masks for a shape model. Give trus.shapes a folder of mask volumes.")

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import highdicom
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes
 from skimage import measure
 
 from prostaray.geometry.image import Image
@@ -112,6 +114,28 @@ def write_ultrasound(frames: np.ndarray, path: Path, regions: list[Dataset], **a
 def tissue_region(x_mm: float, y_mm: float) -> Dataset:
     units = {"PhysicalUnitsXDirection": 3, "PhysicalUnitsYDirection": 3}
     return item(RegionSpatialFormat=1, PhysicalDeltaX=x_mm / 10, PhysicalDeltaY=y_mm / 10, **units)
+
+
+def write_segmentation(voxels: np.ndarray, series_folder: Path, path: Path, names=("Prostate",)) -> Path:
+    """Another program's SEG of these labels, for a series from `write_series`."""
+    sources = [pydicom.dcmread(file) for file in series_folder.glob("IM*")]
+    normal = np.cross(*np.reshape(sources[0].ImageOrientationPatient, (2, 3)))
+    sources.sort(key=lambda source: np.dot(source.ImagePositionPatient, normal))
+    for source in sources:
+        source.update(dict.fromkeys(["PatientBirthDate", "PatientSex", "StudyID", "StudyTime", "AccessionNumber"], ""))
+    segments = [
+        highdicom.seg.SegmentDescription(number, name, codes.SCT.Organ, codes.SCT.Prostate, "MANUAL")
+        for number, name in enumerate(names, 1)
+    ]
+    identity = (uid.generate_uid(), 9, uid.generate_uid(), 1, "test", "test", "1", "1")
+    return save(highdicom.seg.Segmentation(sources, voxels.astype(np.uint8), "BINARY", segments, *identity), path)
+
+
+def edit(path: Path, **attributes) -> None:
+    dataset = pydicom.dcmread(path)
+    with pydicom.config.disable_value_validation():
+        dataset.update(attributes)
+        dataset.save_as(path)
 
 
 def write_structure_set(masks: dict[str, Image], series_folder: Path, path: Path) -> Path:

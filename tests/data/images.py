@@ -5,10 +5,12 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import SimpleITK as sitk
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from prostaray.data.cases import Case
+from prostaray.data.itk import to_itk
 from prostaray.data.outputs import write_image
 from prostaray.data.storage import Location
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
@@ -46,6 +48,17 @@ def case_of(image: Path, mask: Path | None = None, **fields) -> Case:
     return Case("one", "one", at(image), at(mask) if mask else None, **fields)
 
 
+def save_segments(segments: list[tuple[str, int, int]], layers: list[np.ndarray], grid: Grid, path: Path) -> Path:
+    """A .seg.nrrd as 3D Slicer writes it. Each segment has a name, a layer and a value."""
+    image = sitk.Compose([to_itk(Image(voxels.astype(np.uint8), grid)) for voxels in layers])
+    for index, segment in enumerate(segments):
+        for key, text in zip(("Name", "Layer", "LabelValue"), segment, strict=True):
+            image.SetMetaData(f"Segment{index}_{key}", str(text))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sitk.WriteImage(image, path)
+    return path
+
+
 def affine_of(grid: Grid) -> np.ndarray:
     """From (column, row, slice) to RAS, as NIfTI has it."""
     affine = np.eye(4)
@@ -70,3 +83,8 @@ def points_by_nibabel(path: Path) -> np.ndarray:
 
 def same_points(first: np.ndarray, second: np.ndarray) -> bool:
     return len(first) == len(second) > 0 and KDTree(first).query(second)[0].max() < 0.01
+
+
+def listing(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path) for path in paths if ".prostaray" not in path.parts)

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pytest
 from pyarrow import fs, parquet
@@ -150,3 +151,48 @@ def test_written_names_are_never_formulas_and_read_back(tmp_path):
     write_csv([{"case": name, "rvd": -1.5, "hd": float("nan")} for name in names], at(tmp_path / "a.csv"))
     assert (tmp_path / "a.csv").read_text().splitlines()[1:4] == ["'=1+1,-1.5,", "'@x,-1.5,", "'-2+3,-1.5,"]
     assert [row["case"] for row in read_csv(at(tmp_path / "a.csv"))] == names
+
+
+def test_an_excel_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Cohort")
+    for row in (
+        ["Our cohort"],
+        [],
+        CLEAN.splitlines()[0].split(","),
+        [7, "01", "im/a.png", "b.png", 1, 0.5, -2.5, "Zürich"],
+    ):
+        sheet.append(row)
+    sheet["A4"].number_format = "000"
+    book.save(tmp_path / "cases.xlsx")
+    assert read_cases(str(tmp_path)) == table(tmp_path, CLEAN)
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "cases.xlsx")
+    with pytest.raises(InputError, match="on the sheets Cohort and Cohort Copy"):
+        read_cases(str(tmp_path / "cases.xlsx"))
+
+
+@pytest.mark.parametrize(
+    "heading", ["Patient ID", "PatientID", "patient", "Subject-ID", "MRN", "Pat. No.", "Patient name"]
+)
+def test_the_usual_headings_keep_a_patients_visits_together_without_naming_him(tmp_path, heading):
+    cases = table(tmp_path, f"image,{heading}\nb.png,x17\nc.png,y\na.png,X17\nd.png,\ne.png,NA\n")
+    assert [case.subject for case in cases] == ["a", "c", "a", "d", "e"]
+
+
+def test_without_such_a_column_the_dicom_header_does(tmp_path):
+    for name, patient in {"a": "7", "b": "8", "c": "7"}.items():
+        write_series(SCAN, tmp_path / name, PatientID=patient)
+    assert [case.subject for case in table(tmp_path, "image\na\nb\nc\n")] == ["a", "b", "a"]
+    assert [case.subject for case in table(tmp_path, "image,subject\na,1\nb,2\nc,3\n")] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("labels", [{"rectum": 1}, {"PZ": 1}, {"prostate": 1, "lesion": 2}])
+def test_a_described_label_is_not_taken_for_the_gland(tmp_path, labels):
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, **labels}}))
+    saved(SCAN, tmp_path / "imagesTr/a_0000.nii.gz")
+    saved(MASK, tmp_path / "labelsTr/a.nii.gz")
+    assert "--structure" in inspect_case(*read_cases(str(tmp_path)), "mr").facts.errors[0]
+    name = next(iter(labels))
+    assert inspect_case(*read_cases(str(tmp_path), ReadOptions(structure=name)), "mr").facts.structures == (name,)

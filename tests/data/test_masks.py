@@ -2,11 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import SimpleITK as sitk
 from PIL import Image as Pillow
 
-from prostaray.data.itk import to_itk
-from prostaray.data.masks import read_mask, read_mask_alone
+from prostaray.data.masks import read_mask
 from prostaray.data.outputs import write_mask
 from prostaray.data.rasters import picture_grid
 from prostaray.data.scans import read_scan
@@ -117,12 +115,13 @@ def test_a_picture_of_another_size_is_refused(tmp_path):
 
 
 def test_slicer_segments_are_chosen_by_name_across_layers(tmp_path):
-    layers = sitk.Compose([to_itk(Image(voxels.astype(np.uint8), MASK.grid)) for voxels in (ZONES, ~MASK.voxels)])
-    for index, (name, layer, value) in enumerate([("PZ", 0, 1), ("TZ", 0, 2), ("Outside", 1, 1)]):
-        for key, text in {"Name": name, "Layer": layer, "LabelValue": value}.items():
-            layers.SetMetaData(f"Segment{index}_{key}", str(text))
-    path = tmp_path / "a.seg.nrrd"
-    sitk.WriteImage(layers, path)
+    segments = [("PZ", 0, 1), ("TZ", 0, 2), ("Outside", 1, 1)]
+    path = images.save_segments(segments, [ZONES, ~MASK.voxels], MASK.grid, tmp_path / "a.seg.nrrd")
+    assert np.array_equal(read(path, labels=(2,)), ZONES == 2)
+    with pytest.raises(InputError, match=r"2 structures with the label 1; it has: 'PZ', 'Outside'"):
+        read(path, labels=(1,))
+    with pytest.raises(InputError, match="no structures with the label 3"):
+        read(path, labels=(3,))
     assert np.array_equal(read(path, structure="pz, TZ"), MASK.voxels)
     assert np.array_equal(read(path, structure="Outside"), ~MASK.voxels)
     with pytest.raises(InputError, match=r"'PZ', 'TZ', 'Outside'.*--structure"):
@@ -135,7 +134,7 @@ def test_what_a_picture_leaves_unknown_stays_unknown(tmp_path, suffix, slices):
     mask = Image(MASK.voxels[3 : 3 + slices], picture_grid((slices, *SLICE.shape), (0.3, 0.2)))
     path = tmp_path / f"a{suffix}"
     write_mask(mask, at(path))
-    grid = read_mask_alone(case_of(path, path)).grid
+    grid = read_mask(case_of(path, path)).grid
     assert (grid.in_patient_frame, grid.slice_step_known, grid.stored_as_2d) == (False, False, slices == 1)
     assert np.allclose(affine_of(grid), affine_of(mask.grid))
     assert np.array_equal(read(path, mask.grid), mask.voxels)

@@ -45,8 +45,8 @@ def test_only_missing_splits_are_drawn_and_held_out_subjects_enter_no_fold():
 
 
 @pytest.mark.parametrize(("subjects", "shares"), [(4, {}), (6, SHARES)])
-def test_too_few_subjects_are_named(subjects, shares):
-    with pytest.raises(InputError, match=r"Too few subjects.*s0, s1.*folds=N"):
+def test_too_few_subjects_are_counted(subjects, shares):
+    with pytest.raises(InputError, match=r"Too few subjects: [46] are left.*folds=N"):
         assign(cases(subjects, each=9), 5, 0, shares)
 
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from PIL import Image as Pillow
 
@@ -74,3 +77,35 @@ def test_a_dicom_export_is_summed_up_without_its_identifiers(tmp_path, capsys, m
     assert status == (modality != "MR") and expected in text
     assert f"Gland volume, ml  {mask.voxels.sum() * 0.012:.1f}" in text
     assert not any(secret in text for secret in PRIVATE.values())
+
+
+def assert_says(outcome, status, text):
+    assert outcome[0] == status and text in outcome[1], outcome
+
+
+def paired(folder, count, change=lambda image: image):
+    for seed in range(count):
+        for image, ending in zip(scan_and_mask(seed), ("", "_gt"), strict=True):
+            saved(change(image), folder / f"{seed}{ending}.nii")
+    return folder
+
+
+def test_too_few_subjects_for_the_folds(tmp_path, capsys):
+    for options, status in [([], 0), (["--method", "mr"], 1), (["--method", "trus"], 1)]:
+        assert_says(check(capsys, paired(tmp_path, 4), *options), status, "Too few subjects: 4")
+    assert_says(check(capsys, tmp_path, "--method", "mr", "--folds", 4), 0, "0 errors, 0 warnings")
+
+
+def test_two_slices_are_too_few_for_mr(tmp_path, capsys):
+    paired(tmp_path, 5, lambda image: Image(image.voxels[3:5], replace(image.grid, shape=(2, 20, 24))))
+    assert_says(check(capsys, tmp_path), 0, "has only two slices")
+    assert_says(check(capsys, tmp_path, "--method", "mr"), 1, "at least 3 slices")
+
+
+def test_a_crescent_cannot_be_the_main_structure_and_the_structure_taken_is_shown(tmp_path, capsys):
+    scan, mask = scan_and_mask()
+    write_series(scan, tmp_path / "one")
+    crescent = Image(mask.voxels & ~np.roll(mask.voxels, -3, 1), mask.grid)
+    write_structure_set({"Prostate_MR": mask, "PZ": crescent}, tmp_path / "one", tmp_path / "rs.dcm")
+    assert_says(check(capsys, tmp_path, "--method", "mr"), 0, "one: the mask is rs.dcm, 'Prostate_MR'")
+    assert_says(check(capsys, tmp_path, "--method", "mr", "--structure", "PZ"), 1, "A crescent")

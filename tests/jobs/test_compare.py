@@ -95,3 +95,12 @@ def test_groups_stay_apart_and_other_references_are_noticed():
     result = compare_results({"run": metrics_rows(trained), "other": metrics_rows(evaluated)})
     assert [each["group"] for each in result["comparisons"]] == ["cross-validation", "test"]
     assert result["other_references"] == {"other": ["b"]}
+
+
+def test_too_few_subjects_get_no_interval():
+    rows = {
+        name: metrics_rows([shifted_score("a", shift), shifted_score("b", 2 * shift)])
+        for name, shift in [("x", 1), ("y", 2)]
+    }
+    dsc = compare_results(rows)["comparisons"][0]["metrics"]["dsc"]
+    assert (dsc["difference"], dsc["ci95"]) == (pytest.approx(-0.15), None)

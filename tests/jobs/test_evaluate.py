@@ -1,5 +1,7 @@
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,8 @@ from prostaray.data.storage import Location
 from prostaray.data.tables import read_csv, write_csv
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
 from prostaray.jobs.cli import run
+from tests.data.dicom_files import write_segmentation, write_series, write_structure_set
+from tests.data.images import save_segments
 from tests.jobs.scored import GRID, box, empty, scan
 
 COMMAND = ["evaluate", "masks", "cases.csv", "--out", "out"]
@@ -159,3 +163,73 @@ def test_what_cannot_be_paired_is_refused_before_anything_is_written(here, capsy
     assert run(["evaluate", *arguments, "--out", "out"]) == 1
     assert message in capsys.readouterr().err
     assert not (here / "out").exists()
+
+
+def test_a_cases_own_files_are_never_its_prediction(here, capsys):
+    for name in "abc":
+        shutil.copy(f"scans/{name}_0000.nii.gz", f"references/{name}.nii.gz")
+    assert run(["evaluate", "references", "references", "--out", "out"]) == 1
+    assert "apart from the cases' own files" in capsys.readouterr().err
+    assert run(["evaluate", ".", "cases.csv", "--out", "out"]) == 0
+    assert dsc() == {"a": 0.9, "b": 0.8, "c": 0.7}
+    write_mask(box(), here / "masks/a_gt.nii.gz")
+    assert run(COMMAND) == 1
+    assert "could both be the prediction of case a" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", [["--structure", "SV"], ["--labels", "2"]])
+def test_the_chosen_structure_is_chosen_in_the_prediction_too(here, option):
+    voxels, segments = box().voxels + 2 * box(10).voxels, [("Prostate", 0, 1), ("SV", 0, 2)]
+    save_segments(segments, [voxels], GRID, Path("truth.seg.nrrd"))
+    save_segments([("SV", 0, 1), ("Prostate", 0, 2)], [(3 - voxels) % 3], GRID, Path("other.seg.nrrd"))
+    assert run(["evaluate", "other.seg.nrrd", "truth.seg.nrrd", "--out", "out", *option]) == 0
+    assert (dsc(), summary()["identical"]) == ({"truth": 1}, ["truth"])
+    assert (
+        "truth.seg.nrrd, &#39;SV&#39;<br>Prediction: other.seg.nrrd, &#39;SV&#39;"
+        in Path("out/report.html").read_text()
+    )
+
+
+def test_other_programs_dicom_predictions_are_found_by_name_folder_or_series(here):
+    places = {"a": "a.dcm", "b": "b/deep/RS", "c": "RS.1.2.3.dcm", "d": "SEG0001"}
+    for shift, (name, place) in enumerate(places.items(), 1):
+        study = Path("pacs", name)
+        write_series(scan(seed=shift), study)
+        write_structure_set({"Prostate": box()}, study, study / "rs.dcm")
+        if name == "d":
+            write_segmentation(box(shift).voxels, study, Path("theirs", place))
+        else:
+            write_structure_set({"Prostate": box(shift), "Bladder": box(10)}, study, Path("theirs", place))
+    write_mask(box(), here / "theirs/stray.nii.gz")
+    assert run(["evaluate", "theirs", "pacs", "--out", "out"]) == 0
+    assert (dsc(), summary()["without_reference"]) == ({"a": 0.9, "b": 0.8, "c": 0.7, "d": 0.6}, ["stray"])
+
+
+@pytest.mark.parametrize("told_by", ["header", "record"])
+def test_our_own_mask_is_a_reference_only_if_it_is_named_and_then_the_report_says_so(
+    here, segment, capsys, monkeypatch, told_by
+):
+    if told_by == "record":
+        monkeypatch.setattr("prostaray.data.outputs.model_note", lambda voxels: "")
+    write_image(Image(box().voxels * np.float32(900), GRID), here / "layout/a.nii.gz")
+    assert segment("layout/a.nii.gz --out layout/a_segmentation.nii.gz")[0] == 0
+    if told_by == "header":
+        shutil.rmtree("layout/.prostaray")  # as for a copy: its header still says so
+    assert run(["evaluate", "masks", "layout", "--out", "out"]) == 1
+    assert "own unreviewed output" in capsys.readouterr().err
+    Path("named.csv").write_text("image,mask\nlayout/a.nii.gz,layout/a_segmentation.nii.gz\n")
+    assert run(["evaluate", "masks", "named.csv", "--out", "out"]) == 0
+    assert summary()["reference_by_model"] == ["a"] and "own unreviewed output" in Path("out/report.html").read_text()
+    write_mask(box(1), here / "layout/a_segmentation.nii.gz")
+    assert run(["evaluate", "masks", "layout", "--out", "out"]) == 0
+
+
+def test_only_site_fold_and_split_group_a_report_unless_the_user_asks(here, capsys):
+    rows = [row | {"site": row["split"], "Coil type": row["split"]} for row in read_csv(here / "cases.csv")]
+    write_csv(rows, here / "cases.csv")
+    assert run(COMMAND) == 0
+    assert list(summary()["groups"]["all"]["columns"]) == ["site", "split"]
+    assert run([*COMMAND, "--group-by", "Coil Type"]) == 0
+    assert summary()["groups"]["all"]["columns"]["coil_type"]["train"]["dsc"]["mean"] == pytest.approx(0.85)
+    assert run([*COMMAND, "--group-by", "coil"]) == 1
+    assert "no column `coil`" in capsys.readouterr().err

@@ -63,8 +63,8 @@ def test_a_later_or_damaged_summary_is_refused(tmp_path, content, message):
         read_metrics(Location.parse(tmp_path))
 
 
-def test_numbers_are_grouped_by_quartile_and_a_column_of_names_is_not_shown():
-    scores = [shifted_score(f"c{n}", None, age=str(50 + n), patient=f"Name {n}", coil="xy"[n % 2]) for n in range(16)]
+def test_numbers_are_grouped_by_quartile():
+    scores = [shifted_score(f"c{n}", None, age=str(50 + n), coil="xy"[n % 2]) for n in range(16)]
     levels = levels_by_column(scores)
     assert list(levels) == ["age", "coil"]
     assert {level: len(members) for level, members in levels["age"].items()} == dict.fromkeys(

@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -14,52 +12,11 @@ from PIL import Image as Pillow
 
 from prostaray.data.tables import read_csv
 from prostaray.geometry.image import Image
-from prostaray.jobs.cli import run
-from prostaray.models.segmentation import Segmentation, SliceOutcome
 from tests.data import images
 from tests.data.dicom_files import PRIVATE, write_series
-from tests.data.images import at, saved, scan_and_mask
+from tests.data.images import at, listing, saved, scan_and_mask
 
 SCAN, MASK = scan_and_mask()
-
-
-@dataclass
-class Threshold:
-    calls: list = field(default_factory=list)
-
-    def segment(self, scans, positions_mm=None, maps=False):
-        self.calls.append(positions_mm)
-        return [self._one(scan, maps) for scan in scans]
-
-    def _one(self, scan, maps):
-        gland = scan.voxels > images.GLAND_LEVEL
-        reasons = () if gland.any() else ("no gland",)
-        slices = (SliceOutcome(0.9, True, False),) * len(gland)
-        return Segmentation(Image(gland, scan.grid), reasons, 0.9, slices, *[gland * 0.75 if maps else None] * 2)
-
-
-@pytest.fixture(autouse=True)
-def model(monkeypatch, tmp_path):
-    model = SimpleNamespace(segmenter=Threshold(), method="mr", modalities={"MR"}, fingerprint="a", trained_on=set())
-    monkeypatch.setattr("prostaray.jobs.api.open_model", lambda address: model)
-    monkeypatch.setattr("prostaray.jobs.segment.map_items", lambda function, items, *_: map(function, items))
-    monkeypatch.chdir(tmp_path)
-    return model
-
-
-@pytest.fixture
-def segment(capsys):
-    def call(command):
-        status = run(["segment", *command.split(), "--json"])
-        captured = capsys.readouterr()
-        return status, [json.loads(line) for line in captured.out.splitlines()], captured.err
-
-    return call
-
-
-def listing(folder):
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path) for path in paths if ".prostaray" not in path.parts)
 
 
 def test_one_scan_to_one_file(tmp_path, segment, model):
@@ -157,13 +114,12 @@ def test_refusals_change_no_file(tmp_path, segment, command, message):
     assert {name: (tmp_path / name).read_bytes() for name in listing(tmp_path)} == before
 
 
-def test_a_corrected_mask_and_another_patients_are_kept(tmp_path, segment):
+def test_another_patients_mask_is_kept(tmp_path, segment):
     for seed in range(2):
         saved(scan_and_mask(seed)[0], tmp_path / f"p{seed}/t2.nii")
     assert segment("p0/t2.nii --out out")[0] == 0
     assert "result of another scan" in segment("p1/t2.nii --out out")[2]
-    saved(Image(~MASK.voxels, MASK.grid), tmp_path / "out/t2.nii")
-    assert "was changed after" in segment("p0/t2.nii --out out")[2]
+    assert images.same_points(images.points_by_nibabel(tmp_path / "out/t2.nii"), images.points_of(MASK))
 
 
 def test_dicom_studies_to_dicom_without_a_word_of_the_patient(tmp_path, segment):

@@ -8,12 +8,11 @@ import numpy as np
 from PIL import Image as Pillow
 from skimage import measure
 
-from prostaray.geometry.image import AXIAL_AXES, Image
+from prostaray.geometry.image import AXIAL_AXES, PLANES, Image
 from prostaray.geometry.metrics import Spacing, bounding_box
 
 MARGIN = 0.2  # of the gland's longest side, on every side
 SIDE = 1000  # contours are drawn on a square of this many units
-PATIENT_PLANES = ("axial", "coronal", "sagittal")
 STORED_PLANES = ("slice", "along a row", "along a column")
 
 
@@ -109,7 +108,7 @@ def draw_planes(reference: Image, predicted: Image, scan: Image | None) -> tuple
     values = None if scan is None else shown(scan)
     spacing = grid.spacing_mm[grid.reordering_to(AXIAL_AXES)[0]] if upright else grid.spacing_mm
     pictures = []
-    for axis, caption in enumerate((PATIENT_PLANES if upright else STORED_PLANES)[: 3 if is_volume else 1]):
+    for axis, caption in enumerate((PLANES if upright else STORED_PLANES)[: 3 if is_volume else 1]):
         areas = np.count_nonzero(gland, axis=tuple(other for other in range(3) if other != axis))
         middle = int(np.searchsorted(areas.cumsum(), areas.sum() / 2))
         plane = None if values is None else values.take(middle, axis)

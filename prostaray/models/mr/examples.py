@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prostaray.errors import InputError
 from prostaray.geometry.image import Image
-from prostaray.geometry.mesh import icosphere
+from prostaray.geometry.mesh import icosphere, voxelise
+from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import Volume
 from prostaray.models.mr import hough
 from prostaray.models.mr.gland import Extent, fit_surface, intensity_around
@@ -13,6 +15,8 @@ from prostaray.models.mr.scan import COARSE_MM, FINE_MM, Scan
 
 # As far from the gland's surface as a perturbed box or a coarse subvolume mostly reaches.
 MARGIN_MM = 36.0
+# A mesh holds real glands and transition zones to DSC 0.92 or more, and a peripheral zone to about 0.5.
+MIN_HELD_DSC = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,13 @@ def prepare(image: Image, mask: Image) -> Example:
     reference = scan.working_mask(mask)
     extent = Extent.of(reference)
     vertices = fit_surface(reference, extent)
+    inside = np.asarray(reference.values)
+    held = dice(voxelise(vertices / reference.spacing_mm, sphere.triangles, inside.shape), inside)
+    if held < MIN_HELD_DSC:
+        raise InputError(
+            f"the MR method draws one rounded surface, which holds only DSC {held:.2f} of this mask. A crescent, a "
+            "ring or several parts cannot be the main structure: choose the whole gland with --structure or --labels."
+        )
     low, high = vertices.min(0), vertices.max(0)
     near = reference.cropped(low - 12, high + 12)
     return Example(

@@ -18,7 +18,7 @@ from prostaray.data.scans import read_scan
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from tests.data import dicom_files, images
-from tests.data.dicom_files import item, tissue_region, write_series, write_structure_set, write_ultrasound
+from tests.data.dicom_files import edit, item, tissue_region, write_series, write_structure_set, write_ultrasound
 from tests.data.images import affine_of, case_of, scan_and_mask
 
 SCAN, MASK = scan_and_mask()
@@ -28,12 +28,6 @@ SAGITTAL = SCAN.reordered(np.eye(3))
 def assert_is_the_scan(image):
     assert np.array_equal(image.voxels, SCAN.voxels)
     assert np.allclose(affine_of(image.grid), affine_of(SCAN.grid), atol=1e-3)
-
-
-def edit(path, **attributes):
-    dataset = pydicom.dcmread(path)
-    dataset.update(attributes)
-    dataset.save_as(path)
 
 
 def test_shuffled_nested_oblique_slices_among_stray_files(tmp_path):
@@ -118,6 +112,10 @@ OTHERS = [
     (SAGITTAL, {"SeriesDescription": "t2_tse_sag"}),
     (scan_and_mask(1)[0], {"SeriesDescription": "ep2d_diff_tra_ADC", "EchoTime": 80, "RepetitionTime": 4000}),
     (scan_and_mask(2)[0], {"SeriesDescription": "T1 ax"}),
+    *(
+        (SCAN.reordered(-SCAN.grid.axes), {"SeriesDescription": name})
+        for name in ("T2 AX FatSat", "T2WFS", "t2_tirm_tra")
+    ),
 ]
 
 
@@ -126,6 +124,9 @@ OTHERS = [
     [
         {"SeriesDescription": "T2W_TSE_ax"},
         {"SeriesDescription": "AxT2 FRFSE"},
+        {"SeriesDescription": "AX T2 non FS"},
+        {"SeriesDescription": "t2_tse_tra_nofs"},
+        {"SeriesDescription": "T2 ax w/o fat sat"},
         {"SeriesDescription": "", "EchoTime": 104, "RepetitionTime": 5660},
     ],
 )
@@ -213,3 +214,55 @@ def test_seg_by_name_with_empty_frames_left_out(tmp_path, kind):
     assert np.array_equal(read_mask(case, SCAN.grid).voxels, zones == 2)
     merged = read_mask(replace(case, structure="PZ,TZ"), SAGITTAL.grid)
     assert images.same_points(images.points_of(merged), images.points_of(MASK))
+
+
+@pytest.mark.parametrize("name", ["0000.dcm", "XX_0001"])
+@pytest.mark.parametrize("kind", ["raw data", "private", "screenshot", "plan"])
+def test_objects_in_a_series_that_are_not_its_slices(tmp_path, name, kind):
+    source = pydicom.dcmread(write_series(SCAN, tmp_path)[0])
+    shared = dicom_files.header(StudyInstanceUID=source.StudyInstanceUID, SeriesInstanceUID=source.SeriesInstanceUID)
+    picture = np.zeros((4, 4), np.uint8)
+    stray = {
+        "raw data": item(**shared | {"SOPClassUID": uid.RawDataStorage}),
+        "private": item(SOPClassUID="1.3.46.670589.11.0.0.12.2"),
+        "screenshot": dicom_files.with_pixels(shared | {"SOPClassUID": uid.SecondaryCaptureImageStorage}, picture),
+        "plan": dicom_files.with_pixels(shared | {"ImageType": ["DERIVED", "SECONDARY", "LOCALIZER"]}, picture),
+    }[kind]
+    stray.SOPInstanceUID = uid.generate_uid()
+    dicom_files.save(stray, tmp_path / name)
+    assert_is_the_scan(read_scan(case_of(tmp_path)))
+    assert_is_the_scan(read_scan(*read_cases(str(tmp_path), ReadOptions(series="4"))))
+
+
+def test_a_zipped_study_with_its_labels_also_beside_its_unpacked_files(tmp_path):
+    write_series(SCAN, tmp_path / "study/t2")
+    write_structure_set({"Prostate": MASK}, tmp_path / "study/t2", tmp_path / "study/rs.dcm")
+    archive = shutil.make_archive(tmp_path / "zipped/p1", "zip", tmp_path / "study")
+    (case,) = read_cases(str(tmp_path / "zipped"))
+    assert case.name == "p1" and np.array_equal(inspect_case(case, "mr").mask.voxels, MASK.voxels)
+    assert_is_the_scan(read_scan(case_of(archive)))
+    assert_is_the_scan(read_scan(case_of(tmp_path)))
+
+
+def test_only_damage_is_called_so(tmp_path):
+    paths = write_series(SCAN, tmp_path / "series")
+    dataset = pydicom.dcmread(paths[0])
+    del dataset.BitsStored
+    dataset.save_as(paths[0])
+    with pytest.raises(InputError, match="lacks the DICOM attribute BitsStored"):
+        read_scan(case_of(tmp_path / "series"))
+    dataset = pydicom.dcmread(paths[1])
+    dataset.compress(uid.RLELossless)
+    dataset.file_meta.TransferSyntaxUID = uid.MPEG2MPML
+    dataset.save_as(paths[1])
+    with pytest.raises(InputError, match=r"compressed as .* which is not read"):
+        read_scan(case_of(paths[1]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_reading_warns_of_no_header_value_and_leaves_pydicom_as_it_was(tmp_path):
+    before = pydicom.config.settings.reading_validation_mode
+    for path in write_series(SCAN, tmp_path):
+        edit(path, PatientID="x" * 80, SeriesDescription="t2 " + "y" * 80)
+    assert_is_the_scan(read_scan(*read_cases(str(tmp_path))))
+    assert pydicom.config.settings.reading_validation_mode == before == pydicom.config.WARN

@@ -16,7 +16,7 @@ from prostaray.data.outputs import write_mask
 from prostaray.data.scans import open_scan
 from prostaray.geometry.image import Image
 from tests.data import images
-from tests.data.dicom_files import write_enhanced, write_series
+from tests.data.dicom_files import PRIVATE, edit, write_enhanced, write_series
 from tests.data.images import at, case_of, points_of, same_points, scan_and_mask
 
 
@@ -121,3 +121,41 @@ def test_dciodvfy_finds_no_error(exported):
         lines = subprocess.run(["dciodvfy", exported / name], capture_output=True, text=True).stderr.splitlines()
         assert kind in lines
         assert [line for line in lines if line.startswith("Error")] == []
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "PatientName": "Yamada^Tarou=山田^太郎"},
+        {"SpecificCharacterSet": ["", "ISO 2022 IR 149"], "PatientName": "Hong^Gildong=洪^吉洞=홍^길동"},
+        {"PatientBirthDate": "00000000", "PatientSex": "ANON", "StudyDate": "YYYYMMDD", "StudyTime": "removed"},
+        {"PatientName": "Anonymous", "AccessionNumber": "A" * 30, "PatientAge": "old"},
+    ],
+)
+def test_headers_that_highdicom_would_refuse(tmp_path, attributes):
+    scan, truth = scan_and_mask()
+    for index, path in enumerate(write_series(scan, tmp_path / "t2")):
+        noisy = [f"{value + index * 1e-10:.12f}" for value in pydicom.dcmread(path).ImageOrientationPatient]
+        edit(path, ImageOrientationPatient=noisy, **attributes)
+    export(tmp_path / "t2", tmp_path)
+    assert same_points(seg_points_by_gdcm(tmp_path / "seg.dcm"), points_of(truth))
+    for name in ("rs.dcm", "seg.dcm"):
+        written = pydicom.dcmread(tmp_path / name)
+        assert written.PatientName == attributes.get("PatientName", PRIVATE["PatientName"])
+        assert written.PatientBirthDate == written.PatientSex == ""
+
+
+def test_an_enhanced_source_with_all_its_geometry_in_the_frames_own_groups(tmp_path):
+    scan, truth = scan_and_mask()
+    source = pydicom.dcmread(write_enhanced(scan, tmp_path / "t2.dcm"))
+    for groups in source.PerFrameFunctionalGroupsSequence:
+        groups.update(source.SharedFunctionalGroupsSequence[0])
+    del source.SharedFunctionalGroupsSequence
+    source.save_as(tmp_path / "t2.dcm")
+    export(tmp_path / "t2.dcm", tmp_path)
+    assert same_points(seg_points_by_gdcm(tmp_path / "seg.dcm"), points_of(truth))
+    for groups in pydicom.dcmread(tmp_path / "seg.dcm").PerFrameFunctionalGroupsSequence:
+        (named,) = groups.DerivationImageSequence[0].SourceImageSequence
+        places = (groups, source.PerFrameFunctionalGroupsSequence[named.ReferencedFrameNumber - 1])
+        assert named.ReferencedSOPInstanceUID == source.SOPInstanceUID
+        assert np.allclose(*(one.PlanePositionSequence[0].ImagePositionPatient for one in places), atol=1e-3)

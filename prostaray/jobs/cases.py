@@ -1,0 +1,47 @@
+"""The labelled cases of a data set, as every command takes them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from prostaray.data.case_tables import column_name
+from prostaray.data.cases import DEFAULT_GROUPS, Case
+from prostaray.data.datasets import find_cases
+from prostaray.data.options import ReadOptions
+from prostaray.data.result_records import is_model_output
+from prostaray.data.storage import Location
+from prostaray.errors import InputError
+
+
+def labelled_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[str]]:
+    """The cases that can be made out, and what is wrong with the rest."""
+    cases, problems = find_cases(data, options)
+    return list(map(with_provenance, cases)), problems
+
+
+def valid_cases(data: Location, options: ReadOptions) -> list[Case]:
+    """The cases. A data set with a row or a name that cannot be used is refused."""
+    cases, problems = labelled_cases(data, options)
+    if problems:
+        raise InputError("\n".join(problems))
+    return cases
+
+
+def with_provenance(case: Case) -> Case:
+    """The case, saying whether `segment` wrote its mask."""
+    return replace(case, mask_by_model=bool(case.mask and is_model_output(case.mask)))
+
+
+def for_reporting(cases: Sequence[Case], group_by: Sequence[str]) -> list[Case]:
+    """The cases without the columns that no report may show."""
+    known = dict.fromkeys(column for case in cases for column in (*DEFAULT_GROUPS, *case.columns))
+    if unknown := [column for column in group_by if column not in known]:
+        raise InputError(f"There is no column `{unknown[0]}` to group by. Give --group-by one of {', '.join(known)}.")
+    shown = {"site", *group_by}
+    return [
+        replace(case, columns={name: cell for name, cell in case.columns.items() if name in shown}) for case in cases
+    ]
+
+
+def parse_columns(listed: Sequence[str]) -> tuple[str, ...]:
+    """Headings as the user typed them, separated by commas."""
+    return tuple(dict.fromkeys(column_name(name) for text in listed for name in text.split(",") if name.strip()))

@@ -1,0 +1,49 @@
+"""`segment` with a threshold in the place of a trained model."""
+
+import json
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+
+from prostaray.geometry.image import Image
+from prostaray.jobs.cli import run
+from prostaray.models.segmentation import Segmentation, SliceOutcome
+from tests.data import images
+
+
+@dataclass
+class Threshold:
+    calls: list = field(default_factory=list)
+    level: float = images.GLAND_LEVEL
+
+    def segment(self, scans, positions_mm=None, maps=False):
+        self.calls.append(positions_mm)
+        return [self._one(scan, maps) for scan in scans]
+
+    def _one(self, scan, maps):
+        gland = scan.voxels > self.level
+        reasons = () if gland.any() else ("no gland",)
+        slices = (SliceOutcome(0.9, True, False),) * len(gland)
+        return Segmentation(Image(gland, scan.grid), reasons, 0.9, slices, *[gland * 0.75 if maps else None] * 2)
+
+
+@pytest.fixture
+def model(monkeypatch, tmp_path):
+    model = SimpleNamespace(
+        segmenter=Threshold(), method="mr", modalities={"MR"}, fingerprint="a", trained_on=set(), structure="Prostate"
+    )
+    monkeypatch.setattr("prostaray.jobs.api.open_model", lambda address: model)
+    monkeypatch.setattr("prostaray.jobs.segment.map_items", lambda function, items, *_: map(function, items))
+    monkeypatch.chdir(tmp_path)
+    return model
+
+
+@pytest.fixture
+def segment(capsys, model):
+    def call(command):
+        status = run(["segment", *command.split(), "--json"])
+        captured = capsys.readouterr()
+        return status, [json.loads(line) for line in captured.out.splitlines()], captured.err
+
+    return call
