@@ -40,6 +40,8 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
         faults = []
         if any(cells[len(header) :]):
             faults.append(f"it has more cells than the header. Put quotes around a value with '{delimiter}' in it.")
+        if any("\0" in cell for cell in cells):
+            faults.append("it holds a NUL character. Type the row again.")
         fields = {}
         for column, parse in parsers.items():
             if (cell := row.pop(column, "")) and cell.lower() not in MISSING:

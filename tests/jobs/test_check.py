@@ -48,7 +48,8 @@ def test_every_problem_is_listed_in_one_pass(tmp_path, capsys):
         "neither.nii does not exist",
         "row 10 (typo)",
         "north (2), south (6)",
-        "7 errors, 1 warning",
+        "cannot be the main structure",
+        "8 errors, 1 warning",
     ]:
         assert expected in text
 

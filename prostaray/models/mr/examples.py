@@ -39,7 +39,8 @@ def prepare(image: Image, mask: Image) -> Example:
     extent = Extent.of(reference)
     vertices = fit_surface(reference, extent)
     inside = np.asarray(reference.values)
-    held = dice(voxelise(vertices / reference.spacing_mm, sphere.triangles, inside.shape), inside)
+    labelled = inside.any((1, 2))  # a slice that was skipped has its own warning
+    held = dice(voxelise(vertices / reference.spacing_mm, sphere.triangles, inside.shape)[labelled], inside[labelled])
     if held < MIN_HELD_DSC:
         raise InputError(
             f"the MR method draws one rounded surface, which holds only DSC {held:.2f} of this mask. A crescent, a "
