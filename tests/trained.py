@@ -48,4 +48,4 @@ def trus_examples():
 @cache
 def trus_model():
     """Two folds of `trus_tiny`, trained on `trus_examples`."""
-    return load_model(Location.parse(Path(__file__).parent / "data/stored/trus-1"))
+    return load_model(Location.parse(Path(__file__).parent / "stored/trus-1"))

@@ -17,7 +17,7 @@ from prostaray.data.storage import Location
 from prostaray.errors import InputError
 from prostaray.geometry.metrics import dice
 
-STORED = Path(__file__).parent / "stored"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.mark.parametrize(("name", "phantom"), [("mr-1", mr_phantom), ("trus-1", trus_phantom)])
