@@ -37,4 +37,4 @@ drill: $(INSTALLED)
 # Rebuilds the packaged model: make model DATA=promise12/cases.csv
 model: $(INSTALLED)
 	$(BIN)/prostaray train mr '$(DATA)' --out runs/packaged --preset cpu
-	cp runs/packaged/model/model.json runs/packaged/model/model.safetensors prostaray/data/packaged/
+	cp runs/packaged/model/model.json runs/packaged/model/model.safetensors prostaray/runs/packaged/

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from prostaray.data.storage import Location
-from prostaray.data.tables import read_csv, write_csv
-from prostaray.jobs.cli import run
+from prostaray.cli.main import run
+from prostaray.data.formats.tables import read_csv, write_csv
+from prostaray.storage.location import Location
 
 Row = dict[str, str]
 

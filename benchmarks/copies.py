@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from prostaray.data.checks import inspect_case
-from prostaray.data.datasets import read_cases
+from prostaray.data.cohorts.checks import inspect_case
+from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.image import Image
 from prostaray.models.mr.settings import Cascade
 

@@ -18,16 +18,16 @@ from prostaray.models.hardware import Precision, best_device, keep_freed_memory,
 from prostaray.models.mr import segmenter
 from prostaray.models.mr import settings as mr
 from prostaray.models.mr.examples import prepare
-from prostaray.models.optimiser import Optimiser
 from prostaray.models.stage import Stage, on_device
 from prostaray.models.trus import settings as trus
 from prostaray.models.trus.cnn import fold_stage
 from prostaray.models.trus.segmenter import TrusSegmenter
 from prostaray.models.trus.slices import examples_of
 from prostaray.training.loop import Surroundings, train, train_step
-from prostaray.training.peers import Peers
+from prostaray.training.optimiser import Optimiser
 from prostaray.training.plan import Order, Plan
 from prostaray.training.prefetch import prefetched
+from prostaray.training.process_group import Peers
 
 DEVICE = best_device()
 CHECKED_STEPS, TIMED_STEPS = 3, 30 if DEVICE.type == "cuda" else 3

@@ -15,7 +15,7 @@ from dynamic_network_architectures.architectures.unet import PlainConvUNet
 
 import prostaray
 from benchmarks.common import arguments, print_table, read_rows
-from prostaray.jobs.cli import run
+from prostaray.cli.main import run
 
 
 def median_seconds(work: Callable[[int], object], repeats: int) -> float:

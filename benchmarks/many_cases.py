@@ -8,11 +8,11 @@ import psutil
 
 from benchmarks.common import arguments, cascade_steps
 from benchmarks.copies import STEPS, copies
-from prostaray.data.outputs import write_image, write_mask
-from prostaray.data.storage import Location
-from prostaray.data.tables import write_csv
+from prostaray.data.formats.images.writing import write_image, write_mask
+from prostaray.data.formats.tables import write_csv
 from prostaray.geometry.image import Image
-from prostaray.jobs.cohort import in_threads
+from prostaray.jobs.train.cohort import in_threads
+from prostaray.storage.location import Location
 
 MEMORY_EVERY_S = 5
 

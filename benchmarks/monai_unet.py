@@ -11,8 +11,8 @@ from monai.losses import DiceLoss
 from monai.networks.nets import UNet
 
 from benchmarks.common import arguments
-from prostaray.data.checks import inspect_case
-from prostaray.data.datasets import read_cases
+from prostaray.data.cohorts.checks import inspect_case
+from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.components import heaviest_component
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice, surface_distances

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchmarks.common import SHORT_STEPS, arguments, print_table
-from prostaray.data.checks import inspect_case
-from prostaray.data.datasets import read_cases
+from prostaray.data.cohorts.checks import inspect_case
+from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU
-from prostaray.models.mr import published
 from prostaray.models.mr.examples import prepare
+from prostaray.models.mr.published import design as published
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import Cascade, MrSettings, Published, Refinement
 from prostaray.models.settings import Schedule

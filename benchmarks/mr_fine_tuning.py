@@ -1,8 +1,8 @@
 """The model of sites A to C from `mr_sites`, fine-tuned on site D's first five cases and scored on D's others."""
 
 from benchmarks.common import SHORT_CASCADE, Row, arguments, derived_table, train
+from prostaray.cli.main import run
 from prostaray.distributed.cluster import connected
-from prostaray.jobs.cli import run
 
 
 def site_d(rows: list[Row]) -> list[Row]:

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import arguments, print_table
-from prostaray.data.checks import inspect_case
-from prostaray.data.datasets import read_cases
+from prostaray.data.cohorts.checks import inspect_case
+from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.image import Image
-from prostaray.jobs.api import open_model
+from prostaray.jobs.loaded_model import open_model
 
 ANY = ("header", "slices are", "cut off")
 

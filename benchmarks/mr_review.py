@@ -14,15 +14,15 @@ import torch
 from scipy import ndimage
 
 from benchmarks.common import arguments, print_table
-from prostaray.data.checks import inspect_case
-from prostaray.data.datasets import read_cases
-from prostaray.data.model_files import load_model
-from prostaray.data.storage import Location
-from prostaray.data.tables import write_csv
+from prostaray.data.cohorts.checks import inspect_case
+from prostaray.data.cohorts.datasets import read_cases
+from prostaray.data.formats.tables import write_csv
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice
 from prostaray.models.mr.review import cut_share, review_reasons
 from prostaray.models.mr.scan import Scan
+from prostaray.runs.model_files import load_model
+from prostaray.storage.location import Location
 
 BANDS = {
     "wrong, DSC < 0.8": (0, 0.8),

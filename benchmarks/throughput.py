@@ -10,17 +10,17 @@ import torch
 
 from benchmarks.common import arguments, print_table
 from benchmarks.copies import COPIES, STEPS, copies
-from prostaray.data.checkpoints import Checkpoints
-from prostaray.data.storage import Location
 from prostaray.distributed.cluster import own_cluster
 from prostaray.distributed.datasets import Shared
 from prostaray.distributed.folds import train_folds
 from prostaray.distributed.placement import ClusterSettings
 from prostaray.geometry.sampling import CPU
-from prostaray.jobs.cohort import CASES_A_CHUNK, in_threads
+from prostaray.jobs.train.cohort import CASES_A_CHUNK, in_threads
 from prostaray.models.mr.examples import Example, prepare
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import MrSettings
+from prostaray.runs.checkpoints import Checkpoints
+from prostaray.storage.location import Location
 from prostaray.training.loop import Surroundings, train
 from prostaray.training.plan import Plan
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from prostaray.data.phantoms import mr_phantom
-from prostaray.jobs.api import open_model
+from prostaray.jobs.loaded_model import open_model
 
 image, truth = mr_phantom(3, pixel_mm=0.7)
 (result,) = open_model(None).segmenter.segment([image])

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prostaray.jobs.api import LoadedModel
+    from prostaray.jobs.loaded_model import LoadedModel
 
 __version__ = "0.2.0"
 
@@ -17,6 +17,6 @@ os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
 
 def load(model: "str | os.PathLike[str] | None" = None) -> "LoadedModel":
     """Open a run folder, a model file or an MLflow address. Without one, the packaged MR model."""
-    from prostaray.jobs.api import LoadedModel, open_model
+    from prostaray.jobs.loaded_model import LoadedModel, open_model
 
     return LoadedModel(open_model(None if model is None else os.fspath(model)))

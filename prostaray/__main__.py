@@ -1,3 +1,3 @@
-from prostaray.jobs.cli import main
+from prostaray.cli.main import main
 
 main()

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from prostaray.data.phantom_sets import write_phantoms
-from prostaray.data.storage import Location
+from prostaray.storage.location import Location
 from tests import trained
 
 # Ray's workers unpickle what the tests define.

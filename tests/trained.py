@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from prostaray.data.model_files import Model, compact, load_model
 from prostaray.data.phantoms import mr_phantom, trus_phantom
-from prostaray.data.storage import Location
 from prostaray.geometry.sampling import CPU
-from prostaray.models.mr import published, segmenter
+from prostaray.models.mr import segmenter
 from prostaray.models.mr.examples import prepare
+from prostaray.models.mr.published import design as published
 from prostaray.models.mr.settings import preset
 from prostaray.models.settings import Schedule
 from prostaray.models.trus import settings as trus_settings
 from prostaray.models.trus.slices import examples_of
+from prostaray.runs.model_files import Model, compact, load_model
+from prostaray.storage.location import Location
 from prostaray.training.loop import Surroundings, train
 from prostaray.training.plan import Plan
 

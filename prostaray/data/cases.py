@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from prostaray.data.storage import Location
+from prostaray.storage.location import Location
 
 Split = Literal["train", "calibration", "test"]
 Method = Literal["mr", "trus"]

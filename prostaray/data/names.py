@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from prostaray.data.storage import Location, printable
 from prostaray.errors import InputError
+from prostaray.storage.location import Location, printable
 
 MEDICAL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")  # read and written
 PAIR_SUFFIXES = (".hdr", ".hdr.gz", ".img", ".img.gz")

@@ -1,10 +1,10 @@
 """Phantoms on disk, as a data set."""
 
 from prostaray.data.cases import Method
-from prostaray.data.outputs import write_image, write_mask
+from prostaray.data.formats.images.writing import write_image, write_mask
+from prostaray.data.formats.tables import write_csv
 from prostaray.data.phantoms import mr_phantom, trus_phantom
-from prostaray.data.storage import Location
-from prostaray.data.tables import write_csv
+from prostaray.storage.location import Location
 
 
 def write_phantoms(method: Method, folder: Location, subjects: int) -> Location:

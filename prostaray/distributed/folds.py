@@ -9,7 +9,6 @@ from typing import Any
 
 import ray
 
-from prostaray.data.checkpoints import Checkpoints
 from prostaray.distributed.capacity import capacity
 from prostaray.distributed.cluster import beside_driver, nodes_with_cpus
 from prostaray.distributed.datasets import Shared, start_beside_driver
@@ -17,6 +16,7 @@ from prostaray.distributed.mailbox import Mailbox, Update
 from prostaray.distributed.placement import ClusterSettings, place
 from prostaray.distributed.worker import Assignment, FoldActor
 from prostaray.errors import InputError
+from prostaray.runs.checkpoints import Checkpoints
 from prostaray.training.plan import Plan
 from prostaray.training.state import State
 

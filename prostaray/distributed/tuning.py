@@ -9,8 +9,8 @@ import numpy as np
 from ray import tune
 from ray.tune.search.basic_variant import BasicVariantGenerator
 
-from prostaray.data.ledger import Array
-from prostaray.data.library_settings import environment
+from prostaray.library_settings import environment
+from prostaray.runs.cache import Array
 
 Values = dict[str, Any]
 # Tune's own Ctrl-C handler would return the trials so far as if they were all.

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from prostaray.data.case_tables import column_name
 from prostaray.data.cases import DEFAULT_GROUPS, Case
-from prostaray.data.datasets import find_cases
+from prostaray.data.cohorts.case_tables import column_name
+from prostaray.data.cohorts.datasets import find_cases
 from prostaray.data.options import ReadOptions
-from prostaray.data.result_records import is_model_output
-from prostaray.data.storage import Location
 from prostaray.errors import InputError
+from prostaray.runs.results.records import is_model_output
+from prostaray.storage.location import Location
 
 
 def labelled_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[str]]:

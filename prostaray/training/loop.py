@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from prostaray.errors import InputError
 from prostaray.models.hardware import autocast, keep_freed_memory
-from prostaray.models.optimiser import Optimiser
 from prostaray.models.stage import Batch, Stage, on_device, with_prefix, with_prefix_removed
-from prostaray.training.peers import Peers
+from prostaray.training.optimiser import Optimiser
 from prostaray.training.plan import Order, Plan
+from prostaray.training.process_group import Peers
 from prostaray.training.state import State
 
 REPORT_STEPS = 20

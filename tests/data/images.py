@@ -10,10 +10,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from prostaray.data.cases import Case
-from prostaray.data.itk import to_itk
-from prostaray.data.outputs import write_image
-from prostaray.data.storage import Location
+from prostaray.data.formats.images.itk import to_itk
+from prostaray.data.formats.images.writing import write_image
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
+from prostaray.storage.location import Location
 
 ORIENTATIONS = [np.eye(3)[:, order] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 LPS_TO_RAS = np.diag([-1, -1, 1, 1])

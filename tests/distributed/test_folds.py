@@ -9,8 +9,6 @@ import ray
 import torch
 from scipy import sparse
 
-from prostaray.data.checkpoints import Checkpoints
-from prostaray.data.storage import Location
 from prostaray.distributed.affinity import affinity_actor
 from prostaray.distributed.cluster import own_cluster
 from prostaray.distributed.datasets import Shared, stream
@@ -21,6 +19,8 @@ from prostaray.errors import InputError
 from prostaray.geometry.sampling import CPU
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import preset
+from prostaray.runs.checkpoints import Checkpoints
+from prostaray.storage.location import Location
 from prostaray.training.loop import train
 from prostaray.training.plan import Order
 from tests.clusters import alive

@@ -3,7 +3,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from prostaray.data.rasters import picture_grid
+from prostaray.data.formats.images.rasters import picture_grid
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import GlandSize, measure_gland
 from tests.data.images import ORIENTATIONS, oblique_grid

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from prostaray.cli.main import run
 from prostaray.geometry.image import Image
-from prostaray.jobs.cli import run
 from prostaray.models.segmentation import Segmentation, SliceOutcome
 from tests.data import images
 
@@ -33,8 +33,8 @@ def model(monkeypatch, tmp_path):
     model = SimpleNamespace(
         segmenter=Threshold(), method="mr", modalities={"MR"}, fingerprint="a", trained_on=set(), structure="Prostate"
     )
-    monkeypatch.setattr("prostaray.jobs.api.open_model", lambda address: model)
-    monkeypatch.setattr("prostaray.jobs.segment.map_items", lambda function, items, *_: map(function, items))
+    monkeypatch.setattr("prostaray.jobs.loaded_model.open_model", lambda address: model)
+    monkeypatch.setattr("prostaray.cli.segment.map_items", lambda function, items, *_: map(function, items))
     monkeypatch.chdir(tmp_path)
     return model
 

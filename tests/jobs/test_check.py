@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image as Pillow
 
+from prostaray.cli.main import run
 from prostaray.geometry.image import Image
-from prostaray.jobs.cli import run
 from tests.data.dicom_files import PRIVATE, write_series, write_structure_set
 from tests.data.images import ORIENTATIONS, saved, scan_and_mask
 

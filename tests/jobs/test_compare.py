@@ -5,14 +5,14 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from prostaray.data.outputs import write_mask
-from prostaray.data.storage import Location
-from prostaray.data.tables import read_csv
-from prostaray.jobs.cli import run
-from prostaray.jobs.comparison import compare_results
-from prostaray.jobs.results import metrics_rows, write_results
-from prostaray.jobs.scoring import score_case
-from tests.jobs.scored import box, case, empty, shifted_score
+from prostaray.cli.main import run
+from prostaray.data.formats.images.writing import write_mask
+from prostaray.data.formats.tables import read_csv
+from prostaray.evaluation.comparison import compare_results
+from prostaray.evaluation.results import metrics_rows, write_results
+from prostaray.evaluation.scoring import score_case
+from prostaray.storage.location import Location
+from tests.evaluation.scored import box, case, empty, shifted_score
 
 NAMES = ["[b]<b>", *(f"c{index}" for index in range(1, 12))]
 OLD, NEW = np.array([9, 3, 4, 5, 2, 6, 3, 4, 5, 3, 2, 6]), np.array([0, 1, 2, 1, 2, 3, 4, 1, 1, 2, 1, 1])

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
-from prostaray.data.model_files import load_model
-from prostaray.data.outputs import write_image, write_mask
-from prostaray.data.storage import Location
-from prostaray.data.tables import read_csv, write_csv
+from prostaray.cli.main import run
+from prostaray.data.formats.images.writing import write_image, write_mask
+from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
-from prostaray.jobs.cli import run
+from prostaray.runs.model_files import load_model
+from prostaray.storage.location import Location
 from tests.data.dicom_files import write_segmentation, write_series, write_structure_set
 from tests.data.images import save_segments
-from tests.jobs.scored import GRID, box, empty, scan
+from tests.evaluation.scored import GRID, box, empty, scan
 
 COMMAND = ["evaluate", "masks", "cases.csv", "--out", "out"]
 
@@ -210,7 +210,7 @@ def test_our_own_mask_is_a_reference_only_if_it_is_named_and_then_the_report_say
     here, segment, capsys, monkeypatch, told_by
 ):
     if told_by == "record":
-        monkeypatch.setattr("prostaray.data.outputs.model_note", lambda voxels: "")
+        monkeypatch.setattr("prostaray.data.formats.images.writing.model_note", lambda voxels: "")
     write_image(Image(box().voxels * np.float32(900), GRID), here / "layout/a.nii.gz")
     assert segment("layout/a.nii.gz --out layout/a_segmentation.nii.gz")[0] == 0
     if told_by == "header":

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from prostaray.models.mr import segmenter, settings
-from prostaray.models.optimiser import Optimiser
 from prostaray.models.stage import on_device
 from prostaray.models.trus import affinity
 from prostaray.models.trus.cnn import fold_stage
 from prostaray.training.loop import train_step
-from prostaray.training.peers import Peers
+from prostaray.training.optimiser import Optimiser
 from prostaray.training.plan import Order, Plan
+from prostaray.training.process_group import Peers
 from tests.trained import mr_examples, trus_examples, trus_tiny
 
 META, TINY = torch.device("meta"), settings.preset("tiny")

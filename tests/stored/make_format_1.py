@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 from prostaray.data.outputs import write_image, write_mask
-from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.data.storage import Location
+
+from prostaray.data.phantoms import mr_phantom, trus_phantom
 
 SMALL = ["--preset=tiny", "--set=folds=2"]
 COMMANDS = {

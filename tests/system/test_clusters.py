@@ -15,11 +15,11 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.cluster_utils import Cluster
 
-from prostaray.data.run_lock import locked
-from prostaray.data.storage import Location
 from prostaray.distributed.cluster import environment
 from prostaray.errors import InputError
-from prostaray.jobs.results import read_summary
+from prostaray.evaluation.results import read_summary
+from prostaray.storage.location import Location
+from prostaray.storage.locks import locked
 from tests.clusters import (
     ROOT,
     assert_same_results,

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from PIL import Image as Picture
 
-from prostaray.data.outputs import write_image
+from prostaray.cli.main import run
+from prostaray.data.formats.images.writing import write_image
 from prostaray.data.phantoms import mr_phantom, trus_phantom
-from prostaray.data.storage import Location
 from prostaray.distributed.cluster import own_cluster
-from prostaray.jobs.cli import run
+from prostaray.storage.location import Location
 from tests.clusters import ROOT, SMALL, private_environment, ray_head, submit
 from tests.data.dicom_files import write_series, write_structure_set
 

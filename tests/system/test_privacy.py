@@ -10,9 +10,9 @@ import pytest
 from pyarrow import parquet
 from pydicom.datadict import DicomDictionary
 
+from prostaray.cli.main import run
+from prostaray.data.formats.tables import write_csv
 from prostaray.data.phantoms import mr_phantom
-from prostaray.data.tables import write_csv
-from prostaray.jobs.cli import run
 from tests.clusters import train_arguments
 from tests.data.dicom_files import edit, write_series, write_structure_set
 from tests.data.images import at

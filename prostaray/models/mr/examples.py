@@ -9,9 +9,9 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.mesh import icosphere, voxelise
 from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import Volume
-from prostaray.models.mr import hough
-from prostaray.models.mr.gland import Extent, fit_surface, intensity_around
+from prostaray.models.mr.published import hough
 from prostaray.models.mr.scan import COARSE_MM, FINE_MM, Scan
+from prostaray.models.mr.surface.fitting import Extent, fit_surface, intensity_around
 
 # As far from the gland's surface as a perturbed box or a coarse subvolume mostly reaches.
 MARGIN_MM = 36.0

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from prostaray.geometry.image import Image
-from prostaray.models.mr import cascade, published
+from prostaray.models.mr.cascade import design as cascade
+from prostaray.models.mr.published import design as published
 from prostaray.models.mr.review import review_reasons
 from prostaray.models.mr.scan import Scan
 from prostaray.models.mr.settings import MrSettings

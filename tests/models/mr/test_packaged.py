@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from prostaray.data.datasets import read_cases
-from prostaray.data.masks import read_mask
+from prostaray.data.cohorts.datasets import read_cases
+from prostaray.data.formats.masks import read_mask
+from prostaray.data.formats.scans import read_scan
 from prostaray.data.phantoms import mr_phantom, trus_phantom
-from prostaray.data.scans import read_scan
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
 from prostaray.geometry.metrics import dice
-from prostaray.jobs.api import open_model
+from prostaray.jobs.loaded_model import open_model
 
 SPACING_MM = np.array([3.0, 0.7, 0.7])
 

@@ -7,12 +7,13 @@ from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.mesh import icosphere, unit
 from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import CPU, Volume
-from prostaray.models.mr import hough, published
-from prostaray.models.mr.adaptation import Targets, affine_step, deformable_step, gradient_directions
-from prostaray.models.mr.detectors import PublishedNetwork
 from prostaray.models.mr.examples import prepare
+from prostaray.models.mr.published import design as published
+from prostaray.models.mr.published import hough
 from prostaray.models.mr.scan import Scan
-from prostaray.models.mr.search import COARSE, FINE, BoundaryStage
+from prostaray.models.mr.surface.adaptation import Targets, affine_step, deformable_step, gradient_directions
+from prostaray.models.mr.surface.detectors import PublishedNetwork
+from prostaray.models.mr.surface.search import COARSE, FINE, BoundaryStage
 from prostaray.models.settings import Schedule
 from tests.trained import mr_examples, mr_model
 

@@ -1,0 +1,189 @@
+"""Find what is wrong with a data set: in each case's files, then between the cases."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+
+from prostaray.data.cases import Case, Method, sweeps
+from prostaray.data.formats.masks import open_reference
+from prostaray.data.formats.scans import Scan, open_scan, readable
+from prostaray.data.names import collision_key
+from prostaray.errors import InputError
+from prostaray.geometry.image import Grid, Image
+
+MODALITIES = {"mr": "MR", "trus": "US"}
+PLAUSIBLE_GLAND_ML = (3, 500)
+
+
+@dataclass
+class Facts:
+    image_digest: str | None = None
+    mask_digest: str | None = None
+    modality: str | None = None
+    series: str | None = None  # the description of the DICOM series that was read
+    shape: tuple[int, ...] | None = None  # in array order, as the spacing is
+    spacing_mm: tuple[float, ...] | None = None  # without the slice step where that is unknown
+    is_blank: bool = False
+    mask_origin: str = ""  # the file and the structures that were taken, in words
+    structures: tuple[str, ...] = ()
+    mask_by_model: bool = False
+    gland_voxels: int | None = None
+    gland_ml: float | None = None
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    image: Image | None
+    mask: Image | None
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Findings:
+    errors: list[str]
+    warnings: list[str]
+
+
+def inspect_case(case: Case, method: Method | None) -> Inspection:
+    """Decode a case's files once. Without a method, what only one of them would refuse is a warning."""
+    facts, image, mask = Facts(), None, None
+    try:
+        scan = open_scan(case)
+        image = scan.image
+        _inspect_scan(case, scan, method, facts)
+    except InputError as error:
+        facts.errors.append(str(error))
+    try:
+        if image is not None:
+            reference = open_reference(case, image.grid)
+            mask, facts.mask_origin, facts.mask_by_model = reference.image, reference.origin, reference.by_model
+            facts.structures = reference.structures or tuple(filter(None, (case.structure or "").split(",")))
+            _inspect_mask(case, mask, method, facts)
+        elif case.mask is not None:
+            with readable(case.mask):
+                pass
+    except InputError as error:
+        facts.errors.append(str(error))
+    return Inspection(image, mask, facts)
+
+
+def check_cases(cases: Sequence[Case], facts: Sequence[Facts], method: Method | None) -> Findings:
+    pairs = list(zip(cases, facts, strict=True))
+    errors = [f"{case.name}: {error}" for case, known in pairs for error in known.errors]
+    warnings = [f"{case.name}: {warning}" for case, known in pairs for warning in known.warnings]
+    errors += _divided_subjects(cases)
+    by_name = {case.name: known for case, known in pairs}
+    for twins in _groups(cases, lambda case: None if by_name[case.name].is_blank else by_name[case.name].image_digest):
+        listed = " and ".join(f"{case.name} ({case.image})" for case in twins)
+        if len({case.subject for case in twins}) > 1:
+            errors.append(f"Leakage: {listed} are the same image under different subjects. Keep only one of them.")
+        elif len(twins) > 1:
+            warnings.append(f"{listed} are the same image, which will count more than once. Keep only one of them.")
+    for sweep in sweeps(cases):
+        errors += [
+            f"{' and '.join(case.name for case in same)}: subject {same[0].subject} has several images at position "
+            f"{same[0].position_mm:g} mm. Correct the `position` column."
+            for same in _groups(sweep, lambda case: case.position_mm)
+            if len(same) > 1
+        ]
+        areas = [by_name[case.name].gland_voxels for case in sweep]
+        warnings += [
+            f"{sweep[index].name}: {sweep[index].mask} is unlabelled, between labelled slices of its sweep. Contour it."
+            for index in _gaps(np.array([bool(area) for area in areas]))
+            if areas[index] == 0
+        ]
+    if method != "mr" and pairs and all(known.gland_voxels == 0 for known in facts):
+        errors.append("Every mask is empty. Check the mask files, and --labels or --structure.")
+    return Findings(errors, warnings)
+
+
+def mr_problem(case: Case, grid: Grid) -> str | None:
+    if min(grid.shape) == 1:
+        return (
+            f"{case.image} is a single slice, and the MR method needs a volume. Give the whole scan; "
+            "2D images are for the ultrasound method (`train trus`)."
+        )
+    if not grid.slice_step_known:
+        return f"{case.image} does not state the step between its slices. Give --spacing-mm X,Y,Z."
+    return None
+
+
+def _inspect_scan(case: Case, scan: Scan, method: Method | None, facts: Facts) -> None:
+    image, grid = scan.image, scan.image.grid
+    facts.image_digest, facts.modality, facts.shape = image.digest(), scan.modality, tuple(grid.shape)
+    facts.series = scan.series.label if scan.series else None
+    facts.spacing_mm = tuple(grid.spacing_mm[0 if grid.slice_step_known else 1 :].tolist())
+    facts.is_blank = bool(image.voxels.min() == image.voxels.max())
+    if facts.is_blank:
+        problems = facts.errors if method == "mr" else facts.warnings
+        problems.append(f"{case.image} has the same value everywhere. Export it again, or leave it out.")
+    # The slice-by-slice method is also run on MR volumes; the model then records that it may be given MR.
+    allowed = ["MR"] if method == "mr" else list(MODALITIES.values())
+    if scan.modality is not None and scan.modality not in allowed:
+        facts.errors.append(f"{case.image} is {scan.modality}, not {' or '.join(allowed)}. Leave it out.")
+    if method == "mr" and (problem := mr_problem(case, grid)):
+        facts.errors.append(problem)
+    elif method is None and min(grid.shape) == 2:
+        facts.warnings.append(f"{case.image} has only two slices, and the MR method needs three. Give the whole scan.")
+
+
+def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) -> None:
+    facts.mask_digest, facts.gland_voxels = mask.digest(), int(np.count_nonzero(mask.voxels))
+    if facts.mask_by_model:
+        facts.warnings.append(
+            f"The mask {case.mask} is prostaray's own unreviewed output, and says nothing new to a model."
+        )
+    if mask.grid.voxel_ml is not None:
+        facts.gland_ml = facts.gland_voxels * mask.grid.voxel_ml
+    if not facts.gland_voxels:
+        if method == "mr" or len(mask.voxels) > 1:
+            problems = facts.errors if method == "mr" else facts.warnings
+            problems.append(f"The mask {case.mask} is empty. Check --labels or --structure, or leave the case out.")
+        return
+    if mask.voxels.all():
+        facts.errors.append(f"The mask {case.mask} covers the whole image. Its background must be 0.")
+    elif facts.gland_ml and not PLAUSIBLE_GLAND_ML[0] <= facts.gland_ml <= PLAUSIBLE_GLAND_ML[1]:
+        facts.warnings.append(
+            f"The mask {case.mask} holds {facts.gland_ml:.1f} ml, an unlikely prostate. Check its spacing and labels."
+        )
+    # Whichever axis the slices were drawn along, a skipped one parts the gland.
+    for axis, others in enumerate([(1, 2), (0, 2), (0, 1)] if len(mask.voxels) > 1 else []):
+        if gaps := _gaps(np.asarray(mask.voxels.any(axis=others))):
+            facts.warnings.append(
+                f"The mask {case.mask} has unlabelled slices inside the gland: {', '.join(map(str, gaps))} (along "
+                f"{'zyx'[axis]}, from 0). Contour or interpolate them, or remove stray voxels beyond them."
+            )
+            break
+
+
+def _gaps(labelled: np.ndarray) -> list[int]:
+    inside = np.maximum.accumulate(labelled) & np.maximum.accumulate(labelled[::-1])[::-1]
+    return np.flatnonzero(inside & ~labelled).tolist()
+
+
+def _groups(cases: Iterable[Case], key: Callable[[Case], Hashable]) -> list[list[Case]]:
+    groups = defaultdict(list)
+    for case in cases:
+        if (value := key(case)) is not None:
+            groups[value].append(case)
+    return list(groups.values())
+
+
+def _divided_subjects(cases: Sequence[Case]) -> Iterator[str]:
+    for own in _groups(cases, lambda case: case.subject):
+        for column in ("split", "fold"):
+            parts = _groups(own, attrgetter(column))
+            if len(parts) > 1:
+                listed = " and ".join(f"{getattr(part[0], column)} ({part[0].name})" for part in parts)
+                yield (
+                    f"Leakage: subject {own[0].subject} is in more than one {column}: {listed}. "
+                    f"Give all its rows the same `{column}`."
+                )
+    for alike in _groups(cases, lambda case: collision_key(case.subject)):
+        if len(spellings := sorted({case.subject for case in alike})) > 1:
+            yield f"Leakage: the subjects {' and '.join(spellings)} differ only in letter case. Spell them alike."

@@ -1,0 +1,1 @@
+"""Scans, masks, outlines and tables as files."""

@@ -1,0 +1,223 @@
+"""Sort DICOM files into series, and choose the one to read."""
+
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import numpy as np
+from pydicom import Dataset
+
+from prostaray.data.cases import Case
+from prostaray.data.formats.dicom.files import Instance, is_dicom, parsing, read_instance
+from prostaray.data.formats.dicom.sequences import is_plain_t2
+from prostaray.data.formats.images.rasters import damaged
+from prostaray.data.names import common_folder, visible_files
+from prostaray.errors import InputError
+from prostaray.storage.location import Location
+
+LABEL_MODALITIES = ("RTSTRUCT", "SEG")
+# Prostate scans are tilted to the rectal wall, by up to about 40 degrees.
+MIN_AXIAL_COSINE = np.sqrt(0.5)
+
+Unreadable = dict[Location, InputError]
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The files of one image. Only the first header is kept, since a folder may hold thousands of studies."""
+
+    first: Instance
+    uid: str
+    study_uid: str
+    patient: str  # only ever compared, never shown
+    modality: str
+    number: str
+    description: str
+    is_image: bool
+    is_placed: bool  # whether it has positions in the patient
+    is_axial: bool
+    is_t2: bool | None  # None where neither the description nor the timing is left to tell by
+    files: list[Location] = field(default_factory=list)
+    instance_uids: set[str] = field(default_factory=set)
+
+    @staticmethod
+    def of(first: Instance) -> "Series":
+        """A series that has no files yet, described by this header."""
+        header = first.header
+        modality, study_uid = str(header.get("Modality") or "OT"), str(header.get("StudyInstanceUID") or "")
+        description = str(header.get("SeriesDescription") or header.get("ProtocolName") or "")
+        orientation = first.value("ImageOrientationPatient", "PlaneOrientationSequence") or ()
+        normal = np.cross(*np.array(orientation, float).reshape(2, 3)) if len(orientation) == 6 else None
+        return Series(
+            first,
+            uid=str(header.get("SeriesInstanceUID") or ""),
+            study_uid=study_uid,
+            patient=str(header.get("PatientID") or "").strip() or study_uid,
+            modality=modality,
+            number=str(header.get("SeriesNumber") or "").strip(),
+            description=description,
+            is_image="Rows" in header
+            and modality not in (*LABEL_MODALITIES, "RTDOSE")
+            and "DataPointRows" not in header,
+            is_placed=normal is not None,
+            is_axial=normal is not None and bool(abs(normal[2]) > MIN_AXIAL_COSINE),
+            is_t2=modality == "MR" and is_plain_t2(first, description),
+        )
+
+    @property
+    def header(self) -> Dataset:
+        return self.first.header
+
+    @property
+    def label(self) -> str:
+        return f"series {self.number or 'without number'} '{self.description}'"
+
+    @property
+    def folder(self) -> Location:
+        return common_folder(self.files)
+
+    def matches(self, pattern: str) -> bool:
+        """Whether `pattern` is its number, or a part of its description."""
+        if pattern.isdecimal():
+            return self.number.isdecimal() and int(pattern) == int(self.number)
+        return fnmatchcase(self.description.casefold(), f"*{pattern.casefold().replace('[', '[[]')}*")
+
+
+def sort_into_series(files: Iterable[Location]) -> tuple[list[Series], Unreadable]:
+    """The series, and the files that may be DICOM but cannot be read. Other files are passed over."""
+    found: dict[object, dict[object, Series]] = {}
+    unreadable: Unreadable = {}
+    for instance in instances_in(files, unreadable):
+        location, header = instance.location, instance.header
+        try:
+            with parsing(location):
+                # Each ultrasound picture or loop, and each set of labels, stands alone.
+                is_loose = header.get("Modality") == "US" and "ImagePositionPatient" not in header
+                alone = is_loose or header.get("Modality") in LABEL_MODALITIES
+                kinds = found.setdefault(location if alone else header.get("SeriesInstanceUID"), {})
+                kind = header.get("SOPClassUID"), _is_overview(header)
+                series = kinds[kind] = kinds.get(kind) or Series.of(instance)
+                own_uid = str(header.get("SOPInstanceUID") or location)
+        except InputError as error:
+            unreadable[location] = error
+            continue
+        if not (location.member and own_uid in series.instance_uids):  # an archive beside its unpacked files
+            series.files.append(location)
+            series.instance_uids.add(own_uid)
+    # Raw data, presentation states, screenshots and a plan of the slices may all carry the series' own UID.
+    return [_slices_among(kinds) for kinds in found.values() if kinds], unreadable
+
+
+def instances_in(files: Iterable[Location], unreadable: Unreadable) -> Iterator[Instance]:
+    """The headers of the DICOM files among `files` and in their zip archives. Failures are put in `unreadable`."""
+    for file in sorted(files, key=_is_archive):
+        try:
+            members = _members(file) if _is_archive(file) else [file]
+        except InputError as error:
+            unreadable[file], members = error, []
+        for location in members:
+            try:
+                if is_dicom(location) and (instance := _part_of_a_series(location)):
+                    yield instance
+            except InputError as error:
+                unreadable[location] = error
+
+
+def files_of(case: Case) -> list[Location]:
+    """The files among which the case's series is to be found."""
+    return list(case.dicom_files) or (visible_files(case.image) if case.image.is_folder() else [case.image])
+
+
+def series_of(case: Case) -> Series:
+    """The case's one series. It is refused if a file that may be one of its slices cannot be read."""
+    found, unreadable = sort_into_series(files_of(case))
+    if not found and unreadable:
+        raise next(iter(unreadable.values()))
+    if not found and (case.image.is_folder() or _is_archive(case.image)):
+        raise InputError(f"{case.image} holds no DICOM. Name the image file itself, unpacked.")
+    if not found and case.image.name.lower().endswith(".img"):
+        raise InputError(f"{case.image} is half of a .hdr/.img pair. Put its .hdr file beside it.")
+    if not found:
+        raise InputError(f"{case.image} is not an image. Give NIfTI, MetaImage, NRRD, DICOM, PNG, TIFF or JPEG.")
+    series = choose_series(found, case.series, case.image)
+    # It may be the first or last slice, which no gap would give away.
+    folders = {own.parent for own in series.files}
+    if beside := [error for file, error in unreadable.items() if file.parent in folders and not _is_archive(file)]:
+        raise InputError(f"{beside[0]} It may be a slice of the scan; if it is not, remove it.")
+    return series
+
+
+def choose_series(found: list[Series], pattern: str | None, source: object) -> Series:
+    """The one series that `pattern` matches, or without a pattern the one axial T2 series."""
+    images = [series for series in found if series.is_image]
+    if not images:
+        kinds = ", ".join(sorted({series.modality for series in found}))
+        raise InputError(f"{source} holds no image, only {kinds}. Give the scan's own series.")
+    if len({series.study_uid for series in images}) > 1 and pattern is None:
+        raise InputError(f"{source} holds several studies. Give each study's folder its own row of the case table.")
+    if pattern is not None:
+        exact = [series for series in images if series.description.casefold() == pattern.casefold()]
+        chosen = exact or [series for series in images if series.matches(pattern)]
+        wanted = f"series matching '{pattern}'"
+    else:
+        chosen = [series for series in images if series.is_t2 and series.is_axial]
+        wanted = "axial T2 series"
+        only = images[0]
+        if len(images) == 1 and (only.modality != "MR" or (only.is_t2 is None and only.is_axial)):
+            chosen = images
+    if len(chosen) == 1:
+        return chosen[0]
+    listed = "; ".join(
+        f"{series.label} ({series.modality}{', axial' * series.is_axial}, {len(series.files)} files)"
+        for series in images
+    )
+    raise InputError(
+        f"{source} holds {len(chosen) or 'no'} {wanted}. Choose one by description or number, with --series or "
+        f"a `series` column: {listed}. The option holds for every study in the command, so name this one alone."
+    )
+
+
+def _is_archive(file: Location) -> bool:
+    return file.name.lower().endswith(".zip") and not file.member
+
+
+def _members(archive: Location) -> list[Location]:
+    try:
+        members = [one for one in archive.members() if "/." not in f"/{one.member}"]
+        for member in members[:1]:
+            member.open().close()
+    except zipfile.BadZipFile as error:
+        raise damaged(archive, "it is no whole zip archive") from error
+    except (RuntimeError, OSError) as error:  # a password, or a compression that Python lacks
+        raise InputError(f"Cannot open the archive {archive}. Unpack it, and give its folder.") from error
+    return members
+
+
+def _part_of_a_series(location: Location) -> Instance | None:
+    """None for an index of files, or another object that is in no series."""
+    instance = read_instance(location)
+    with parsing(location):
+        header = instance.header
+        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+        if "DirectoryRecordSequence" in header:
+            return None
+        if not header.get("Columns") and (not kind or "Image Storage" in kind.name):
+            raise damaged(location, "its header ends before the picture's size")
+        if header.get("Columns") and not header.get("SeriesInstanceUID"):
+            raise InputError(
+                f"Cannot read {location}: it lacks the DICOM attribute SeriesInstanceUID. Export it again."
+            )
+        return instance if header.get("SeriesInstanceUID") else None
+
+
+def _is_overview(header: Dataset) -> bool:
+    return bool({"LOCALIZER", "PROJECTION IMAGE", "SCREEN SAVE"}.intersection(header.get("ImageType") or []))
+
+
+def _slices_among(kinds: dict[object, Series]) -> Series:
+    def rank(series: Series) -> tuple[bool, ...]:
+        return series.is_image, series.is_placed, not _is_overview(series.header)
+
+    with parsing("a series"):
+        return max(kinds.values(), key=lambda series: (rank(series), len(series.files)))

@@ -1,0 +1,1 @@
+"""Scores, summaries, statistics and the report."""

@@ -1,0 +1,111 @@
+"""Paired differences between each of several results and the first."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from prostaray.errors import InputError
+from prostaray.evaluation import statistics
+from prostaray.evaluation.results import FORMAT_VERSION, UNGROUPED
+
+Row = Mapping[str, Any]  # of metrics.csv
+# A rightly empty case has no figures, but beside a false contour it has to count, and as flawless.
+FLAWLESS = {"dsc": 1.0, "abd_mm": 0.0, "hd95_mm": 0.0, "hd_mm": 0.0, "abs_rvd": None, "surface_dice_2mm": 1.0}
+MOST_CHANGED = 10
+SAME_VOLUME_RTOL = 0.005
+
+
+def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole") -> dict[str, Any]:
+    """Groups, such as cross-validation and test, are compared apart."""
+    (baseline, baseline_rows), *others = results.items()
+    before = _by_case(baseline_rows, region)
+    comparisons: list[dict[str, Any]] = []
+    unpaired, other_references = {}, {}
+    for name, rows in others:
+        after = _by_case(rows, region)
+        groups: dict[str, list[tuple[Row, Row]]] = {}
+        for case in sorted(before.keys() & after.keys()):
+            if before[case]["dsc"] is not None or after[case]["dsc"] is not None:
+                named = dict.fromkeys(row["group"] for row in (before[case], after[case]) if row["group"] != UNGROUPED)
+                groups.setdefault(" / ".join(named) or UNGROUPED, []).append((before[case], after[case]))
+        if not groups:
+            raise InputError(
+                f"{baseline} and {name} share no case that is scored in the region `{region}`. "
+                "Compare results on the same cases, under the same names."
+            )
+        comparisons += [{"run": name, "group": group} | _compare(pairs) for group, pairs in groups.items()]
+        unpaired[name] = sorted(before.keys() ^ after.keys())
+        other_references[name] = _other_references(_by_case(baseline_rows, "whole"), _by_case(rows, "whole"))
+    tests = [test for comparison in comparisons for test in comparison["metrics"].values()]
+    for kind in ("t", "wilcoxon"):
+        for test, corrected in zip(tests, statistics.holm([test[f"p_{kind}"] for test in tests]), strict=True):
+            test[f"p_{kind}_holm"] = corrected
+    return {
+        "format_version": FORMAT_VERSION,
+        "baseline": baseline,
+        "region": region,
+        "comparisons": comparisons,
+        "unpaired": unpaired,
+        "other_references": other_references,
+        "missed": {
+            name: [case for case, row in _by_case(rows, "whole").items() if row["outcome"] == "missed"]
+            for name, rows in results.items()
+        },
+    }
+
+
+def _by_case(rows: Sequence[Row], region: str) -> dict[str, Row]:
+    return {row["case"]: row for row in rows if row["region"] == region}
+
+
+def _value(row: Row, metric: str) -> float | None:
+    if row["dsc"] is None:
+        return FLAWLESS[metric]
+    return row["rvd"] and abs(row["rvd"]) if metric == "abs_rvd" else row[metric]
+
+
+def _compare(pairs: Sequence[tuple[Row, Row]]) -> dict[str, Any]:
+    subjects = _subjects(pairs)
+    metrics = {}
+    changes: list[dict[str, Any]] = [{"case": first["case"]} for first, _ in pairs]
+    for metric in FLAWLESS:
+        values = np.array([[_value(row, metric) for row in pair] for pair in pairs], dtype=float)
+        known = ~np.isnan(values).any(axis=1)
+        if known.any():
+            metrics[metric] = _difference(values[known], np.array(subjects)[known].tolist())
+        if metric in ("dsc", "hd95_mm"):
+            for change, (baseline, run) in zip(changes, values.tolist(), strict=True):
+                change[metric] = {"baseline": baseline, "run": run, "difference": run - baseline}
+    changed = [change for change in changes if change["dsc"]["difference"] or change["hd95_mm"]["difference"]]
+    changed.sort(key=lambda change: -abs(change["dsc"]["difference"]))
+    return {
+        "cases": len(pairs),
+        "subjects": len(set(subjects)),
+        "metrics": metrics,
+        "most_changed": changed[:MOST_CHANGED],
+    }
+
+
+def _subjects(pairs: Sequence[tuple[Row, Row]]) -> list[str]:
+    """An evaluation against loose masks takes every case for a subject, so the side with fewer knows better."""
+    return min(([row["subject"] for row in side] for side in zip(*pairs, strict=True)), key=lambda ids: len(set(ids)))
+
+
+def _difference(values: np.ndarray, subjects: Sequence[str]) -> dict[str, Any]:
+    baseline, run = values.T
+    by_subject = statistics.subject_means(run - baseline, subjects)
+    return {
+        "n": len(values),
+        "baseline": float(baseline.mean()),
+        "run": float(run.mean()),
+        "difference": float((run - baseline).mean()),
+        "ci95": statistics.bootstrap_interval(run - baseline, subjects),
+        "p_t": statistics.paired_t_p(by_subject),
+        "p_wilcoxon": statistics.wilcoxon_p(by_subject),
+    }
+
+
+def _other_references(before: Mapping[str, Row], after: Mapping[str, Row]) -> list[str]:
+    volumes = {case: (before[case]["reference_ml"], after[case]["reference_ml"]) for case in before if case in after}
+    return [case for case, ml in volumes.items() if None not in ml and not np.isclose(*ml, rtol=SAME_VOLUME_RTOL)]

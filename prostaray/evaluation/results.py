@@ -1,0 +1,169 @@
+"""The files that a training run and an evaluation both end in."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from prostaray import __version__
+from prostaray.data.formats.tables import write_csv
+from prostaray.errors import InputError, require_known_format
+from prostaray.evaluation.report.page import Curves, render_report
+from prostaray.evaluation.scoring import METRICS, CaseScore
+from prostaray.evaluation.slices.scoring import FULL, UltrasoundResults
+from prostaray.evaluation.slices.summary import ALL, summarise_slices
+from prostaray.evaluation.summary import levels_by_column, summarise_group, summarise_region
+from prostaray.storage.location import Location
+
+FORMAT_VERSION = 1
+UNGROUPED = "all"
+NONE: Mapping[Any, Any] = MappingProxyType({})
+METRICS_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in ("case", "region")]
+    + [(name, pa.float64()) for name in METRICS]
+    + [(name, pa.string()) for name in ("subject", "group", "outcome")]
+    + [("reference_ml", pa.float64()), ("predicted_ml", pa.float64())]
+    + [("needs_review", pa.bool_()), ("review_reasons", pa.string())]
+)
+
+
+def write_results(
+    folder: Location,
+    scores: Sequence[CaseScore],
+    *,
+    title: str,
+    headline_group: str,
+    notes: Sequence[str] = (),
+    curves: Curves = NONE,
+    extra: Mapping[str, Any] = NONE,
+    ultrasound: UltrasoundResults | None = None,
+) -> dict[str, Any]:
+    """Returns the summary. summary.json is written last, so where it exists the other files do."""
+    scores = sorted(scores, key=lambda score: score.case)
+    headline_group = headline_group or UNGROUPED
+    groups: dict[str, list[CaseScore]] = {headline_group: []}
+    for score in scores:
+        groups.setdefault(score.group or UNGROUPED, []).append(score)
+    if not groups[headline_group]:
+        raise ValueError(f"expected cases in the group {headline_group!r}, got them only in {list(groups)[1:]}")
+
+    figures = {name: summarise_group(members) | {"columns": _by_column(members)} for name, members in groups.items()}
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "prostaray_version": __version__,
+        "title": title,
+        "headline_group": headline_group,
+        "headline": {name: each["mean"] for name, each in figures[headline_group]["regions"]["whole"].items()},
+        "notes": list(notes),
+        "groups": figures,
+        **({"ultrasound": summarise_slices(ultrasound)} if ultrasound else {}),
+        **extra,
+    }
+    summary = _as_json(summary)
+
+    rows = metrics_rows(scores)
+    write_csv(rows, folder / "metrics.csv")
+    with (folder / "metrics.parquet").writing() as path:
+        parquet.write_table(pa.Table.from_pylist(rows, METRICS_SCHEMA), path)
+    if ultrasound:
+        slices = sorted(ultrasound.slices, key=lambda row: (row.case, row.slice))
+        write_csv(_as_json([asdict(row) for row in slices]), folder / "slices.csv")
+    (folder / "report.html").write_text(render_report(summary, groups, curves, ultrasound))
+    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+    return summary
+
+
+def metrics_rows(scores: Sequence[CaseScore]) -> list[dict[str, Any]]:
+    return _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
+
+
+def read_summary(folder: Location) -> dict[str, Any]:
+    file = folder / "summary.json"
+    if not folder.is_folder() or not file.exists():
+        raise InputError(
+            f"{folder} has no summary.json. Give the folder of a finished training run or evaluation; "
+            "score loose masks with `prostaray evaluate` first."
+        )
+    try:
+        summary = json.loads(file.read_bytes())
+        require_known_format(summary["format_version"], FORMAT_VERSION, file)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{file} is damaged or was not written by prostaray. Score the masks with `prostaray evaluate`."
+        ) from error
+    return summary
+
+
+def read_metrics(folder: Location) -> list[dict[str, Any]]:
+    read_summary(folder)  # refuses a later format
+    file = folder / "metrics.parquet"
+    try:
+        return parquet.read_table(pa.BufferReader(file.read_bytes()), columns=METRICS_SCHEMA.names).to_pylist()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {file}: {error}. Run the command that made it again.") from error
+
+
+def headline_lines(summary: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for name, group in summary["groups"].items():
+        whole = group["regions"]["whole"]
+        label = "" if name == UNGROUPED else f"{name.capitalize()}, "
+        line = f"{label}{group['cases']} case{'s' * (group['cases'] != 1)}"
+        if whole["dsc"]["n"]:
+            line += (
+                f": DSC {whole['dsc']['mean']:.3f} (lowest {whole['dsc']['min']:.3f}), "
+                f"ABD {whole['abd_mm']['mean']:.2f} mm, HD95 {whole['hd95_mm']['mean']:.2f} mm"
+            )
+        counts = {
+            "missed": group["missed"],
+            "contoured without a gland": group["false_contours"],
+            "rightly empty": group["rightly_empty"],
+            "to review": group["needs_review"],
+        }
+        lines.append("; ".join([line, *(f"{count} {what}" for what, count in counts.items() if count)]))
+    if full := summary.get("ultrasound", {}).get("methods", {}).get(FULL, {}).get(ALL):
+        lines.append(
+            f"By image, {full['n']} with a gland: DSC {full['dsc']:.3f}, HD {full['hd_mm']:.2f} mm, "
+            f"95th percentile of HD across images {full['hd_p95_across_images_mm']:.2f} mm"
+        )
+    return lines
+
+
+def _by_column(scores: Sequence[CaseScore]) -> dict[str, Any]:
+    return {
+        column: {level: summarise_region(members) for level, members in levels.items()}
+        for column, levels in levels_by_column(scores).items()
+    }
+
+
+def _metrics_row(score: CaseScore, region: str) -> dict[str, Any]:
+    whole = region == "whole"
+    return {
+        "case": score.case,
+        "region": region,
+        **score.regions[region],
+        "subject": score.subject,
+        "group": score.group or UNGROUPED,
+        "outcome": score.outcome,
+        "reference_ml": score.reference_ml if whole else None,
+        "predicted_ml": score.predicted_ml if whole else None,
+        "needs_review": bool(score.review_reasons),
+        "review_reasons": "; ".join(score.review_reasons),
+    }
+
+
+def _as_json(value: Any) -> Any:
+    """Plain Python values, with None for NaN, which JSON does not have."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

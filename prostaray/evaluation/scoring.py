@@ -1,0 +1,137 @@
+"""One case's metrics and pictures: all that the results need of it, without its volumes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from prostaray.data.cases import Case
+from prostaray.evaluation.report.pictures import Picture, draw_planes
+from prostaray.geometry import metrics, regions
+from prostaray.geometry.image import AXIAL_AXES, Image
+
+METRICS = ("dsc", "abd_mm", "hd95_mm", "hd_mm", "rvd", "surface_dice_2mm")
+REGIONS = ("whole", *regions.SECTIONS)
+
+Outcome = Literal["contoured", "missed", "false contour", "rightly empty"]
+Row = dict[str, float]  # by metric; NaN where there is nothing to measure, which keeps it outside the means
+
+
+@dataclass(frozen=True)
+class CaseScore:
+    case: str
+    subject: str
+    group: str
+    columns: Mapping[str, str]
+    outcome: Outcome
+    regions: Mapping[str, Row]
+    reference_ml: float | None
+    predicted_ml: float | None
+    review_reasons: tuple[str, ...]
+    pictures: tuple[Picture, ...]
+    # The file and the structure that were taken. File names may hold record numbers, so only the report shows them.
+    reference_origin: str = ""
+    predicted_origin: str = ""
+
+    @property
+    def whole(self) -> Row:
+        return self.regions["whole"]
+
+    @property
+    def has_gland(self) -> bool:
+        return not math.isnan(self.whole["rvd"])
+
+    def in_section(self, section: str) -> "CaseScore":
+        """A single image lies wholly in its section of the sweep."""
+        return replace(self, regions={**self.regions, section: self.whole}) if section else self
+
+    @property
+    def flagged(self) -> bool:
+        return bool(self.review_reasons) or self.outcome in ("missed", "false contour")
+
+
+def score_case(
+    case: Case,
+    reference: Image,
+    predicted: Image | None,
+    scan: Image | None,
+    *,
+    group: str = "",
+    review_reasons: Sequence[str] = (),
+    section: str = "",
+    from_base: bool | None = None,
+) -> CaseScore:
+    """All images are on one grid. No prediction is a miss.
+
+    `section` places a single image in its sweep. `from_base` says which way stored slices run, whatever the frame says.
+    """
+    outcome = "missed" if predicted is None else outcome_of(reference.voxels, predicted.voxels)
+    if predicted is None:
+        predicted = Image(np.zeros(reference.grid.shape, bool), reference.grid)
+    voxel_ml = reference.grid.voxel_ml if reference.grid.shape[0] > 1 else None
+    reference_ml, predicted_ml = (
+        None if voxel_ml is None else voxel_ml * int(np.count_nonzero(mask.voxels)) for mask in (reference, predicted)
+    )
+    return CaseScore(
+        case=case.name,
+        subject=case.subject,
+        group=group,
+        columns=case.groups,
+        outcome=outcome,
+        regions=_rows(reference, predicted, outcome, from_base),
+        reference_ml=reference_ml,
+        predicted_ml=predicted_ml,
+        review_reasons=tuple(review_reasons),
+        pictures=draw_planes(reference, predicted, scan),
+    ).in_section(section if reference.grid.shape[0] == 1 else "")
+
+
+def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
+    if reference.any():
+        return "contoured" if predicted.any() else "missed"
+    return "false contour" if predicted.any() else "rightly empty"
+
+
+def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool | None) -> dict[str, Row]:
+    grid = reference.grid
+    is_stack = grid.shape[0] > 1
+    if from_base is None and is_stack and grid.in_patient_frame and grid.slice_step_known:
+        reference, predicted = reference.reordered(AXIAL_AXES), predicted.reordered(AXIAL_AXES)
+        grid = reference.grid
+    step = 1 if (regions.runs_from_base(grid) if from_base is None else from_base) else -1
+    truth, guess = reference.voxels[::step], predicted.voxels[::step]
+    zones = regions.zones(np.count_nonzero(truth, axis=(1, 2)) > 0)
+    slices = {name: zones == name for name in regions.SECTIONS if is_stack}
+    unmeasured = dict.fromkeys(METRICS, math.nan)
+
+    if outcome != "contoured":
+        first_axis = 0 if grid.slice_step_known else 1
+        diagonal = metrics.diagonal_mm(grid.shape[first_axis:], grid.spacing_mm[first_axis:])
+        rvd = metrics.relative_volume_difference(truth, guess)
+        worst = dict(zip(METRICS, (0.0, diagonal, diagonal, diagonal, rvd, 0.0), strict=True))
+        whole = unmeasured if outcome == "rightly empty" else worst
+        return {"whole": whole} | {name: worst if part.any() else unmeasured for name, part in slices.items()}
+
+    if grid.slice_step_known:
+        distances = metrics.surface_distances(truth, guess, grid.spacing_mm)
+    else:
+        distances = metrics.in_plane_distances(truth, guess, grid.spacing_mm[1:])
+    return {"whole": _measure(truth, guess, distances)} | {
+        name: _measure(truth[part], guess[part], distances.within(part)) if part.any() else unmeasured
+        for name, part in slices.items()
+    }
+
+
+def _measure(reference: np.ndarray, predicted: np.ndarray, distances: metrics.SurfaceDistances) -> Row:
+    if outcome_of(reference, predicted) == "rightly empty":
+        return dict.fromkeys(METRICS, math.nan)
+    return {
+        "dsc": metrics.dice(reference, predicted),
+        "abd_mm": distances.abd_mm,
+        "hd95_mm": distances.hd95_mm,
+        "hd_mm": distances.hd_mm,
+        "rvd": metrics.relative_volume_difference(reference, predicted),
+        "surface_dice_2mm": distances.surface_dice(),
+    }

@@ -1,0 +1,1 @@
+"""The ultrasound paper's scores, by slice."""

@@ -1,0 +1,143 @@
+"""Score pairs of mask files. One bad file does not stop the rest."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from prostaray import __version__
+from prostaray.data.cases import Case, sweeps
+from prostaray.data.formats.masks import Mask, open_prediction, open_reference
+from prostaray.data.formats.scans import read_scan
+from prostaray.data.structures import merged_name
+from prostaray.distributed.mapping import map_items
+from prostaray.errors import InputError
+from prostaray.evaluation.scoring import CaseScore, score_case
+from prostaray.geometry.image import Grid
+from prostaray.geometry.regions import sections
+from prostaray.jobs.evaluate.pairs import Pair
+from prostaray.progress import say, tracked
+from prostaray.storage.location import Location
+from prostaray.tracking.record import digest
+
+Read = TypeVar("Read")
+
+
+class Scored(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+
+    case: str
+    score: CaseScore | None = None  # None if the reference cannot be read
+    inputs: str = ""  # a digest of all that the score depends on
+    scan_digest: str = ""
+    errors: list[str] = []
+    reused: bool = False
+    reference_by_model: bool = False
+    identical: bool = False  # to its reference, which is not empty
+    other_structure: bool = False  # by its name, than its reference
+
+
+def score_pairs(pairs: Sequence[Pair], kept: Location | None = None, address: str | None = None) -> list[Scored]:
+    """In the pairs' order. Scores are stored in `kept` as they come, and taken from there for the same inputs."""
+    earlier = _read_kept(kept) if kept else {}
+    files = [file for pair in pairs for file in (pair.case.image, pair.case.mask, pair.predicted) if file]
+    work = [(pair, earlier.get(pair.case.name)) for pair in pairs]
+    finished: Iterator[Scored] = map_items(_score_pair, work, address, local_files=any(file.is_local for file in files))
+    results = {}
+    for scored in tracked("Scoring", finished, len(work)):
+        for error in scored.errors:
+            say(f"Error: {scored.case}: {error}")
+        if kept and scored.score and not scored.reused:
+            (kept / f"{digest(scored.case)}.json").write_text(scored.model_dump_json(exclude={"errors"}))
+        results[scored.case] = scored
+    _place_in_sweeps([pair.case for pair in pairs], results)
+    return [results[pair.case.name] for pair in pairs]
+
+
+@dataclass(frozen=True)
+class _Attempts:
+    errors: list[str]
+
+    def read(self, file: object, reader: Callable[[], Read]) -> Read | None:
+        try:
+            return reader()
+        except InputError as error:
+            self.errors.append(str(error))
+        except Exception as error:  # a reader's own fault must not lose the other cases either
+            self.errors.append(f"Cannot read {file}: {type(error).__name__}: {error}")
+        return None
+
+
+def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
+    pair, earlier = work
+    case, attempts = pair.case, _Attempts([])
+    scan = attempts.read(case.image, lambda: read_scan(case)) if pair.has_scan else None
+    reference = attempts.read(case.mask, lambda: open_reference(case, scan.grid) if scan else _reference_alone(pair))
+    if reference is None:
+        return Scored(case=case.name, errors=attempts.errors)
+    grid, file = reference.image.grid, pair.predicted
+    predicted = attempts.read(file, lambda: _prediction(case, file, reference, grid)) if file else None
+    reasons = ("the prediction cannot be read",) if file and predicted is None else pair.review_reasons
+
+    scan_digest, masks = scan.digest() if scan else "", (reference, predicted)
+    inputs = digest(
+        [__version__, scan_digest, case.subject, case.groups, reasons, reference.by_model],
+        [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
+        [mask and mask.origin for mask in masks],
+        *(np.packbits(mask.image.voxels).tobytes() if mask else None for mask in masks),
+    )
+    if earlier and earlier.inputs == inputs:
+        return earlier.model_copy(update={"reused": True, "errors": attempts.errors})
+    score = score_case(case, reference.image, predicted.image if predicted else None, scan, review_reasons=reasons)
+    return Scored(
+        case=case.name,
+        score=replace(score, reference_origin=reference.origin, predicted_origin=predicted.origin if predicted else ""),
+        inputs=inputs,
+        scan_digest=scan_digest,
+        errors=attempts.errors,
+        reference_by_model=reference.by_model,
+        identical=score.whole["dsc"] == 1,
+        other_structure=len({merged_name(mask.structures).casefold() for mask in masks if mask and mask.structures})
+        > 1,
+    )
+
+
+def _reference_alone(pair: Pair) -> Mask:
+    """On its own grid, or on the prediction's where it is a crop of that, as Slicer saves it."""
+    reference = open_reference(pair.case)
+    if pair.predicted:
+        with suppress(InputError):  # what is wrong with the prediction is reported when it is read
+            whole = _prediction(pair.case, pair.predicted, reference, None).image
+            return (
+                open_reference(pair.case, whole.grid) if whole.voxels.size > reference.image.voxels.size else reference
+            )
+    return reference
+
+
+def _prediction(case: Case, file: Location, reference: Mask, grid: Grid | None) -> Mask:
+    # Each file numbers its structures in its own way, so the reference's names go before its numbers.
+    by_number = case.labels is not None and not case.structure
+    return open_prediction(
+        replace(case, structure=",".join(reference.structures) or None) if by_number else case, file, grid
+    )
+
+
+def _read_kept(folder: Location) -> dict[str, Scored]:
+    kept = {}
+    for file in folder.files():
+        try:
+            scored = Scored.model_validate_json(file.read_bytes())
+        except ValidationError:
+            continue  # damaged, or another release's: the case is scored again
+        kept[scored.case] = scored
+    return kept
+
+
+def _place_in_sweeps(cases: Sequence[Case], results: Mapping[str, Scored]) -> None:
+    for sweep in sweeps(case for case in cases if case.position_mm is not None):
+        scores = [score for case in sweep if (score := results[case.name].score)]
+        for score, section in zip(scores, sections(np.array([score.has_gland for score in scores])), strict=True):
+            results[score.case].score = score.in_section(section)

@@ -1,0 +1,257 @@
+"""Segment one scan, or the slices of one sweep, from file to file. This is what runs on a worker."""
+
+import hashlib
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from prostaray.data.cohorts.checks import mr_problem
+from prostaray.data.formats.scans import Scan, open_scan
+from prostaray.data.names import MAP_ENDINGS
+from prostaray.errors import InputError
+from prostaray.jobs.segment.earlier import earlier_record, series_digest
+from prostaray.jobs.segment.files import deliver, entry, render, require_replaceable
+from prostaray.jobs.segment.targets import DICOM_KINDS, Target
+from prostaray.models.segmentation import Segmentation
+from prostaray.runs.results.corrections import Current, current, mask_digest, measures, rounded, with_outputs
+from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid, exclusive
+
+if TYPE_CHECKING:
+    from prostaray.runs.model_files import Model
+
+
+@dataclass(frozen=True, eq=False)
+class _Opened:
+    """A scan, with what the output folder holds of it."""
+
+    target: Target
+    scan: Scan
+    digest: str
+    earlier: Record | None
+    now: Current | None
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The files asked for, and those of earlier commands, which must not be left to show another mask."""
+        earlier = self.earlier.files if self.earlier else {}
+        return {name: own.kind for name, own in earlier.items() if own.kind and self.has(name)} | self.target.files
+
+    @property
+    def is_same_scan(self) -> bool:
+        """Whether the earlier result is of these voxels, in this place."""
+        if not (self.earlier and self.earlier.image_digest == self.digest):
+            return False
+        grids = StoredGrid.of(self.scan.stored_grid), StoredGrid.of(self.scan.image.grid)
+        same_series = not self.earlier.job or self.earlier.series_digest == series_digest(self.scan)
+        return same_series and (self.earlier.file_grid, self.earlier.true_grid) == grids
+
+    def has(self, name: str) -> bool:
+        return bool(self.now and self.now.states.get(name, "missing") != "missing")
+
+    def outdated(self, mask: str, job: str) -> dict[str, str]:
+        """The files that do not show this mask, or this job's maps."""
+        earlier = self.earlier.files if self.earlier and self.is_same_scan else {}
+        voxels_lost = any(not own.kind and not self.has(name) for name, own in earlier.items())
+        return {
+            name: kind
+            for name, kind in self.files.items()
+            if not (
+                name in earlier and self.has(name) and earlier[name].shows == (job if kind in MAP_ENDINGS else mask)
+            )
+            or (voxels_lost and kind in (".mhd", ".nhdr"))
+        }
+
+
+@dataclass(frozen=True)
+class SegmentScans:
+    """Segments the scans of a list of targets, unless their results are there already."""
+
+    model: "Model"
+
+    def __call__(self, targets: list[Target]) -> list[Result]:
+        """A result for every target. Nothing that goes wrong with one is raised."""
+        results, opened = [], []
+        with ExitStack() as locks:
+            try:
+                for place in sorted({target.slot.place for target in targets}):
+                    locks.enter_context(exclusive(place))
+            except OSError as error:
+                problem = InputError(f"Cannot write in {targets[0].folder}: {error.strerror}. Choose another --out.")
+                return [self._failure(target, problem) for target in targets]
+            for target in targets:
+                try:
+                    opened.append(self._open(target))
+                except Exception as error:
+                    results.append(self._failure(target, error))
+            try:
+                return results + self._segment(opened)
+            except Exception as error:
+                return results + [self._failure(one.target, error) for one in opened]
+
+    def _open(self, target: Target) -> _Opened:
+        case = target.case
+        scan = open_scan(case)
+        if scan.modality is not None and scan.modality not in (self.model.modalities or {"MR", "US"}):
+            raise InputError(
+                f"{case.image} is {scan.modality}, and this model was trained on "
+                f"{' and '.join(sorted(self.model.modalities)) or 'MR or US'}. Give --model a model for that modality."
+            )
+        if self.model.method == "mr" and (problem := mr_problem(case, scan.image.grid)):
+            raise InputError(problem)
+        if scan.series is None and set(DICOM_KINDS) & set(target.files.values()):
+            raise InputError(
+                f"An RTSTRUCT or SEG refers to its DICOM series, and {case.image} is not DICOM. "
+                "Give the series itself, or choose another --format."
+            )
+        digest = scan.image.digest()
+        earlier = earlier_record(target, scan, digest)
+        now = current(earlier, target.folder) if earlier else None
+        return _Opened(target, scan, digest, earlier, now)
+
+    def _segment(self, opened: list[_Opened]) -> list[Result]:
+        # A slice's contour depends on its neighbours, so a sweep is one job.
+        inputs = [(one.digest, one.target.case.position_mm, StoredGrid.of(one.scan.image.grid)) for one in opened]
+        job = hashlib.sha256(repr((self.model.fingerprint, inputs)).encode()).hexdigest()[:16]
+        segmentations: list[Segmentation | None] = [None] * len(opened)
+        if any(_needs_the_model(one, job) for one in opened):
+            positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
+            maps = any(kind in MAP_ENDINGS for one in opened for kind in one.files.values())
+            images = [one.scan.image for one in opened]
+            segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps))
+        results = []
+        for one, segmentation in zip(opened, segmentations, strict=True):
+            try:
+                is_new = segmentation and _needs_the_model(one, job)
+                results.append(self._write_new(one, segmentation, job) if is_new and segmentation else self._keep(one))
+            except Exception as error:
+                results.append(self._failure(one.target, error))
+        return results
+
+    def _keep(self, one: _Opened) -> Result:
+        """Leaves the result as it is. The other formats of a corrected mask follow it."""
+        assert one.earlier and one.now
+        if one.now.result.error and "changed" in one.now.states.values():
+            raise InputError(one.now.result.error)
+        correction, record = one.now.correction, one.earlier.model_copy(deep=True)
+        record.result.input, record.result.case = one.target.key
+        record.result.status, record.result.error = "skipped", None
+        if correction is None:
+            return self._write(one, record, {}, None)
+        if not one.is_same_scan:
+            raise InputError(
+                f"{one.now.result.output} was corrected for an earlier state of {one.target.case.image}, and is left "
+                "alone. Choose another --out, or move it away."
+            )
+        files = {
+            name: kind
+            for name, kind in one.outdated(mask_digest(correction), record.job).items()
+            if kind not in MAP_ENDINGS and not _is_users(one, name)
+        }
+        return self._write(one, record, files, Segmentation(correction), edited=True)
+
+    def _write_new(self, one: _Opened, segmentation: Segmentation, job: str) -> Result:
+        scan, earlier = one.scan, one.earlier
+        record = Record(
+            result=self._result(one, segmentation),
+            files=earlier.model_copy(deep=True).files if earlier else {},
+            job=job,
+            mask_digest=mask_digest(segmentation.mask),
+            image_digest=one.digest,
+            series_digest=series_digest(scan),
+            channel=one.target.case.channel,
+            file_grid=StoredGrid.of(scan.stored_grid),
+            true_grid=StoredGrid.of(scan.image.grid),
+            named_by_user=one.target.named_by_user,
+        )
+        files = one.outdated(record.mask_digest, job)
+        for name in files:
+            require_replaceable(one.target.folder / name, earlier)
+        if earlier and not (files or earlier.job):
+            record.result.status = "skipped"  # format 1 could not tell that nothing has changed
+        return self._write(one, record, files, segmentation)
+
+    def _write(
+        self, one: _Opened, record: Record, files: dict[str, str], source: Segmentation | None, edited: bool = False
+    ) -> Result:
+        """Makes `files` from `source`, stores the record, and says what became of the earlier files."""
+        target, folder = one.target, one.target.folder
+        contents, errors = render(files, folder, one.scan, source, self.model.structure, edited) if source else ({}, {})
+        failure = " ".join(dict.fromkeys(message for name, message in errors.items() if name in target.files))
+        if failure and not any(name in contents or name not in files for name in target.files):
+            raise InputError(failure)
+        made = {}
+        for name in sorted(contents, key=lambda name: [*files, name].index(name)):
+            shows = record.job if files.get(name) in MAP_ENDINGS else mask_digest(source.mask)  # type: ignore[union-attr]
+            made[name] = entry(files.get(name, ""), contents[name], shows, edited)
+        record.files = {name: own for name, own in record.files.items() if one.has(name) and name not in errors} | made
+        failed = {"status": "failed", "error": f"{target.case.image}: {failure}"} if failure else {}
+        if one.earlier is None:
+            record.result = record.result.model_copy(update=failed)
+        deliver(target.slot, one.earlier, record, contents)
+
+        result = current(record, folder, trust_stamps=True).result
+        asked = [name for name in target.files if name in record.files]
+        result = with_outputs(result, folder, asked) if asked and not edited else result
+        cause = (
+            "to follow your correction"
+            if edited
+            else "as the model changed"
+            if one.is_same_scan
+            else "as the scan changed"
+        )
+        notes = [f"Replaced {folder / name}, {cause}." for name in files if name in contents and one.has(name)]
+        notes += [
+            f"Removed {folder / name}, which showed an earlier mask. {errors[name]}" for name in errors if one.has(name)
+        ]
+        return result.model_copy(update=failed | {"notes": notes})
+
+    def _result(self, one: _Opened, segmentation: Segmentation) -> Result:
+        slices = [
+            SliceResult(
+                agreement=rounded(own.agreement), shape_model_used=own.shape_model_used, needs_review=own.needs_review
+            )
+            for own in segmentation.slices
+        ]
+        return Result(
+            input=one.target.key[0],
+            case=one.target.key[1],
+            status="done",
+            needs_review=segmentation.needs_review,
+            review_reasons=list(segmentation.review_reasons),
+            agreement=rounded(segmentation.agreement),
+            shape_model_used=any(own.shape_model_used for own in slices) if slices else None,
+            trained_on=one.digest in self.model.trained_on,
+            series=one.scan.series.label if one.scan.series else None,
+            model=self.model.fingerprint,
+            review="pending",
+            slices=slices,
+        ).model_copy(update=measures(segmentation.mask))
+
+    def _failure(self, target: Target, error: Exception) -> Result:
+        """Records the failure, unless the scan has a result: that stays."""
+        message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        if not any(str(place) in message for place in (target.case.image, target.folder)):
+            message = f"{target.case.image}: {message}"
+        result = Result(input=target.key[0], case=target.key[1], model=self.model.fingerprint, error=message)
+        with suppress(InputError, OSError):
+            own = [record for record in target.slot.records() if record.key == target.key]
+            if any((target.folder / name).exists() for record in own for name in record.files):
+                result.notes = [f"The earlier result of {target.case.name} stays."]
+            elif not target.named_by_user:
+                target.slot.save(Record(result=result))
+        return result
+
+
+def _is_users(one: _Opened, name: str) -> bool:
+    """Whether the user has changed this file, or the voxels that it names."""
+    assert one.earlier and one.now
+    changed = [other for other, state in one.now.states.items() if state == "changed"]
+    return name in changed or (name.endswith((".mhd", ".nhdr")) and any(not one.earlier.files[n].kind for n in changed))
+
+
+def _needs_the_model(one: _Opened, job: str) -> bool:
+    if one.earlier is None or one.now is None:
+        return True
+    if one.now.correction or (one.now.result.error and "changed" in one.now.states.values()):
+        return False
+    return one.earlier.job != job or bool(one.outdated(one.earlier.mask_digest, job))

@@ -1,0 +1,1 @@
+"""The default design, and its dense networks."""

@@ -1,0 +1,1 @@
+"""The design of Brosch et al. (2018)."""

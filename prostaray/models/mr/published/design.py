@@ -1,0 +1,85 @@
+"""The method as published: Hough transform, then affine and deformable adaptation of a mean shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from prostaray.geometry.components import mean_pairwise_dice
+from prostaray.geometry.mesh import icosphere, voxelise
+from prostaray.geometry.sampling import Volume
+from prostaray.models.layers import fused
+from prostaray.models.mr.examples import Example
+from prostaray.models.mr.published import hough
+from prostaray.models.mr.review import Outline
+from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.settings import MrSettings
+from prostaray.models.mr.surface.adaptation import Targets, affine_step, deformable_step, gradient_directions, posed
+from prostaray.models.mr.surface.search import COARSE, FINE, BoundaryStage, Probe, detect
+from prostaray.models.stage import Weights
+
+AGREEMENT_VOXEL_MM = 2.0
+
+
+def stages(settings: MrSettings) -> tuple[BoundaryStage, BoundaryStage]:
+    own = settings.published
+    return (
+        BoundaryStage("coarse", own.coarse, COARSE, own.detector, own.triangles_per_case),
+        BoundaryStage("fine", own.fine, FINE, own.detector, own.triangles_per_case),
+    )
+
+
+def templates(training: Sequence[Example]) -> Weights:
+    """The mean shape, centred and with a radius of one, and the Hough table."""
+    shapes = [(case.vertices - case.extent.centre_mm) / case.extent.radius_mm for case in training]
+    return {
+        "mean_shape": torch.tensor(np.mean(shapes, axis=0), dtype=torch.float32),
+        "hough_table": torch.tensor(hough.build_table([case.edges for case in training])),
+    }
+
+
+class PublishedDesign:
+    def __init__(self, settings: MrSettings, members: Sequence[Weights], device: torch.device) -> None:
+        self.adaptation, self.device = settings.adaptation, device
+        self.table = np.mean([weights["hough_table"].float().numpy() for weights in members], axis=0)
+        self.shapes = [weights["mean_shape"].double().numpy() for weights in members]
+        self.coarse, self.fine = (
+            [fused(stage.trained(weights, device)) for weights in members] for stage in stages(settings)
+        )
+
+    def outline(self, scan: Scan) -> Outline:
+        """Each fold adapts its own mesh. Vertices correspond, so their median outvotes a fold that strays."""
+        centre, radius = hough.locate(scan.coarse, self.table)
+        image = scan.fine.to(self.device)
+        meshes = np.stack(
+            [
+                self._adapted(image, shape, centre + radius * shape, coarse, fine)
+                for shape, coarse, fine in zip(self.shapes, self.coarse, self.fine, strict=True)
+            ]
+        )
+        if len(meshes) == 1:
+            return Outline(meshes[0])
+        indices = (meshes - meshes.min((0, 1))) / AGREEMENT_VOXEL_MM
+        grid = tuple(np.ceil(indices.max((0, 1))).astype(int) + 1)
+        masks = [voxelise(vertices, icosphere().triangles, grid) for vertices in indices]
+        return Outline(np.median(meshes, axis=0), agreement=mean_pairwise_dice(masks))
+
+    def _adapted(
+        self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module
+    ) -> np.ndarray:
+        settings = self.adaptation
+        for _ in range(settings.affine_iterations):
+            vertices = affine_step(
+                shape, vertices, self._targets(image, vertices, COARSE, coarse), settings.affine_stiffness
+            )
+        for _ in range(settings.iterations):
+            vertices = deformable_step(
+                posed(shape, vertices), self._targets(image, vertices, FINE, fine), settings.stiffness
+            )
+        return vertices
+
+    def _targets(self, image: Volume, vertices: np.ndarray, probe: Probe, detector: nn.Module) -> Targets:
+        found = detect(image, vertices, probe, [(detector, False)], self.device)
+        points = found.centres + found.normals * found.distances[0].clip(-probe.capture_mm, probe.capture_mm)[:, None]
+        return Targets(points, gradient_directions(image, points, found.normals, self.device), np.ones(len(points)))

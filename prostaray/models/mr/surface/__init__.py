@@ -1,0 +1,1 @@
+"""The mesh: fitting it to a mask, finding the boundary along its normals, and adapting it."""

@@ -1,0 +1,135 @@
+"""Subvolumes along triangle normals: drawn by Simulated Search for training, and probed at a mesh for adaptation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from prostaray.geometry.mesh import icosphere, unit
+from prostaray.geometry.sampling import Volume, as_floats
+from prostaray.models.hardware import autocast
+from prostaray.models.mr.examples import Example
+from prostaray.models.mr.surface.detectors import (
+    DEPTH,
+    TRIANGLES,
+    WIDTH,
+    DesignedFeatures,
+    PublishedNetwork,
+    SpreadNetwork,
+)
+from prostaray.models.mr.surface.fitting import frames_along, intensity_around
+from prostaray.models.settings import Schedule
+from prostaray.models.stage import Average, Batch, Stage
+
+Detector = Literal["adaptive", "global", "designed", "spread"]
+SHIFT_MM, TURN_RADIANS = 1.0, 0.15
+# Along the probe, around the mesh, where the mask itself is asked for the boundary.
+CORRECTION_MM = np.linspace(-4, 4, 17)
+
+
+@dataclass(frozen=True)
+class Probe:
+    capture_mm: float
+    step_mm: float
+    across_mm: float = 1.0
+
+
+COARSE, FINE, WIDE = Probe(20, 2), Probe(5, 0.5), Probe(7, 0.75, 1.5)
+
+
+@cache
+def _offsets(probe: Probe, device: torch.device) -> Tensor:
+    across = (torch.arange(WIDTH) - (WIDTH - 1) / 2) * probe.across_mm
+    return torch.cartesian_prod((torch.arange(DEPTH) - (DEPTH - 1) / 2) * probe.step_mm, across, across).to(device)
+
+
+def subvolumes(image: Volume, centres: np.ndarray, frames: np.ndarray, probe: Probe, device: torch.device) -> Tensor:
+    return image.on_frames(centres, frames, _offsets(probe, device)).view(-1, DEPTH, WIDTH**2)
+
+
+@dataclass(frozen=True)
+class BoundaryStage(Stage):
+    name: str
+    schedule: Schedule
+    probe: Probe
+    detector: Detector
+    triangles_per_case: int
+
+    def network(self) -> nn.Module:
+        if self.detector == "designed":
+            return DesignedFeatures(self.probe.capture_mm, self.probe.step_mm)
+        if self.detector == "spread":
+            return SpreadNetwork()
+        return PublishedNetwork(self.probe.capture_mm, locally_adaptive=self.detector == "adaptive")
+
+    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+        """Each triangle is moved along its normal, moved across it and turned, independently of the others."""
+        count = self.triangles_per_case
+        triangles = rng.choice(TRIANGLES, count, replace=False)
+        normals = example.normals[triangles]
+        sideways = rng.normal(0, SHIFT_MM, (count, 3))
+        sideways -= normals * (sideways * normals).sum(1, keepdims=True)
+        turned = unit(normals + rng.normal(0, TURN_RADIANS, (count, 3)))
+        on_mesh = example.centres[triangles] + sideways
+        along = rng.uniform(-self.probe.capture_mm, self.probe.capture_mm, count)
+
+        line = on_mesh[:, None] + turned[:, None] * CORRECTION_MM[:, None]
+        correction = (example.mask.at(line, device, zero_outside=True) - 0.5).sum(1) * (
+            CORRECTION_MM[1] - CORRECTION_MM[0]
+        )
+        distances = correction - as_floats(along, device)
+
+        frames, mirrored, scale = frames_along(turned), False, 1.0
+        gain, bias = np.ones((count, 1, 1)), np.zeros((count, 1, 1))
+        if self.detector == "spread":
+            mirrored, scale = bool(rng.integers(2)), float(np.exp(rng.normal(0, 0.12)))
+            frames[:, 1] *= -1 if mirrored else 1
+            gain, bias = np.exp(rng.normal(0, 0.2, gain.shape)), rng.normal(0, 0.25, bias.shape)
+        values = subvolumes(example.fine, on_mesh + turned * along[:, None], frames * scale, self.probe, device)
+        mean, deviation = example.intensity
+        terms = np.stack([gain / deviation, bias - mean * gain / deviation])
+        factor, offset = as_floats(terms, device)
+        return {
+            "subvolumes": torch.addcmul(offset, values, factor).half(),
+            "triangles": torch.as_tensor(triangles, device=device),
+            "mirrored": torch.full((count,), mirrored, device=device),
+            "distances": distances / scale,
+        }
+
+    def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        return network.loss(
+            batch["subvolumes"].float(), batch["triangles"], batch["mirrored"], batch["distances"], average
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    centres: np.ndarray
+    normals: np.ndarray
+    distances: np.ndarray  # (detector, triangle)
+    spreads: np.ndarray
+
+
+def detect(
+    image: Volume, vertices: np.ndarray, probe: Probe, views: Sequence[tuple[nn.Module, bool]], device: torch.device
+) -> Detections:
+    """Asks each (detector, mirrored) view where the boundary lies along every triangle's normal."""
+    sphere = icosphere()
+    centres, normals = sphere.centring @ vertices, sphere.smooth_normals(vertices)
+    mean, deviation = intensity_around(image, vertices, device)
+    values = (subvolumes(image, centres, frames_along(normals), probe, device) - mean) / deviation
+    seen = {False: values}
+    if any(mirrored for _, mirrored in views):
+        seen[True] = values.view(-1, DEPTH, WIDTH, WIDTH).flip(2).flatten(2)
+    triangles = torch.arange(TRIANGLES, device=device)
+    with autocast(device):
+        answers = [
+            torch.stack(detector(seen[mirrored], triangles, torch.full((TRIANGLES,), mirrored, device=device)))
+            for detector, mirrored in views
+        ]
+    distances, spreads = torch.stack(answers, 1).double().cpu().numpy()
+    return Detections(centres, normals, distances, spreads)

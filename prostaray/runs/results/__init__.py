@@ -1,0 +1,1 @@
+"""The records of `segment`'s results, and the table that is made from them."""
