@@ -14,7 +14,7 @@ from prostaray.geometry.sampling import CPU
 from prostaray.models.trus import affinity
 from prostaray.models.trus.settings import Affinity
 from prostaray.models.trus.slices import Example
-from prostaray.training.loop import Surroundings, train
+from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
 
@@ -32,7 +32,7 @@ def measure(count: int) -> list[object]:
         one_epoch = replace(stage, schedule=replace(stage.schedule, steps=count // stage.schedule.batch))
         started = time.perf_counter()
         weights = train(
-            Plan("affinity", (one_epoch,), np.arange(count), initial=weights), Surroundings(examples, CPU)
+            Plan("affinity", (one_epoch,), np.arange(count), initial=weights), TrainingContext(examples, CPU)
         ).weights
         seconds.append(f"{time.perf_counter() - started:.1f}")
     matrix = affinity.learned_affinities(weights)

@@ -14,20 +14,23 @@ import torch
 from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import CPU
-from prostaray.models.hardware import Precision, best_device, keep_freed_memory, resolve_precision
+from prostaray.models.hardware import best_device, keep_freed_memory, resolve_precision
 from prostaray.models.mr import segmenter
 from prostaray.models.mr import settings as mr
 from prostaray.models.mr.examples import prepare
+from prostaray.models.mr.specification import MrSpecification
+from prostaray.models.settings import Precision
 from prostaray.models.stage import Stage, on_device
 from prostaray.models.trus import settings as trus
 from prostaray.models.trus.cnn import fold_stage
 from prostaray.models.trus.segmenter import TrusSegmenter
 from prostaray.models.trus.slices import examples_of
-from prostaray.training.loop import Surroundings, train, train_step
+from prostaray.models.trus.specification import TrusSpecification
+from prostaray.training.loop import TrainingContext, train, train_step
 from prostaray.training.optimiser import Optimiser
-from prostaray.training.plan import Order, Plan
+from prostaray.training.plan import BatchSchedule, Plan
 from prostaray.training.prefetch import prefetched
-from prostaray.training.process_group import Peers
+from prostaray.training.process_group import ProcessGroup
 
 DEVICE = best_device()
 CHECKED_STEPS, TIMED_STEPS = 3, 30 if DEVICE.type == "cuda" else 3
@@ -50,14 +53,14 @@ def losses(stage: Stage, batches: list[Any], device: torch.device, precision: Pr
         # Once cuDNN has chosen its kernels, any wait for the GPU inside a step is an error.
         if device.type == "cuda":
             torch.cuda.set_sync_debug_mode("error" if step > 1 else "default")
-        loss = train_step(stage, network, optimiser, batch, step, plan, Peers())
+        loss = train_step(stage, network, optimiser, batch, step, plan, ProcessGroup())
         if device.type == "cuda":
             torch.cuda.set_sync_debug_mode("default")
         yield loss
 
 
 def check_stage(stage: Stage, examples: Sequence[Any]) -> None:
-    order = Order(stage, (0,), range(TIMED_STEPS + 2), np.arange(len(examples)))
+    order = BatchSchedule(stage, (0,), range(TIMED_STEPS + 2), np.arange(len(examples)))
     batches = list(order.batches(examples, CPU))
     for name, column in order.batch(examples, 0, DEVICE).items():
         gap = (column.cpu().float() - batches[0][name].float()).abs().mean()
@@ -79,7 +82,7 @@ def check_stage(stage: Stage, examples: Sequence[Any]) -> None:
 
 
 def trained(stages: tuple[Stage, ...], examples: Sequence[Any]) -> dict[str, torch.Tensor]:
-    state = train(Plan("fold0", stages, np.arange(len(examples))), Surroundings(examples, DEVICE))
+    state = train(Plan("fold0", stages, np.arange(len(examples))), TrainingContext(examples, DEVICE))
     return {name: value.cpu() for name, value in state.weights.items()}
 
 
@@ -110,7 +113,13 @@ if __name__ == "__main__":
 
     members = [trained(segmenter.stages(mr.preset("tiny")), volumes)]
     check_inference(
-        "MR", *(segmenter.MrSegmenter(mr.preset("tiny"), members, d) for d in (CPU, DEVICE)), mr_phantom(9)[0]
+        "MR",
+        *(segmenter.MrSegmenter(mr.preset("tiny"), MrSpecification(), members, {}, d) for d in (CPU, DEVICE)),
+        mr_phantom(9)[0],
     )
     members = [trained((fold_stage(tiny.network),), slices)]
-    check_inference("Ultrasound", *(TrusSegmenter(tiny, members, {}, d) for d in (CPU, DEVICE)), trus_phantom(9)[0])
+    check_inference(
+        "Ultrasound",
+        *(TrusSegmenter(tiny, TrusSpecification(), members, {}, d) for d in (CPU, DEVICE)),
+        trus_phantom(9)[0],
+    )

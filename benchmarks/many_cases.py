@@ -10,8 +10,8 @@ from benchmarks.common import arguments, cascade_steps
 from benchmarks.copies import STEPS, copies
 from prostaray.data.formats.images.writing import write_image, write_mask
 from prostaray.data.formats.tables import write_csv
+from prostaray.distributed.mapping import in_threads
 from prostaray.geometry.image import Image
-from prostaray.jobs.train.cohort import in_threads
 from prostaray.storage.location import Location
 
 MEMORY_EVERY_S = 5

@@ -18,6 +18,7 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU, Volume
 from prostaray.models.hardware import keep_freed_memory
+from prostaray.models.methods import METHODS
 
 SECONDS = 51
 SPACING_MM, PATCH, BATCH = np.array([3.0, 1.25, 1.25]), np.array([16, 80, 80]), 2
@@ -72,7 +73,9 @@ def trained(pairs: Sequence[tuple[Image, Image]], seconds: float) -> Callable[[I
 if __name__ == "__main__":
     torch.set_num_threads(1)
     keep_freed_memory()
-    found = [(case.fold, inspect_case(case, "mr")) for case in read_cases(str(arguments(__doc__, "table").table))]
+    found = [
+        (case.fold, inspect_case(case, METHODS["mr"])) for case in read_cases(str(arguments(__doc__, "table").table))
+    ]
     masks = []
     for held in (0, 1):
         model = trained([(one.image, one.mask) for fold, one in found if fold != held], SECONDS)

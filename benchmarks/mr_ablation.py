@@ -13,12 +13,14 @@ from prostaray.data.cohorts.checks import inspect_case
 from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.metrics import dice, surface_distances
 from prostaray.geometry.sampling import CPU
+from prostaray.models.methods import METHODS
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import Cascade, MrSettings, Published, Refinement
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.settings import Schedule
-from prostaray.training.loop import Surroundings, train
+from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
 
@@ -36,7 +38,7 @@ WITHOUT_BOUNDARY = Refinement(iterations=0)
 def one_fold(job: tuple[str, int]) -> dict[str, tuple[float, list[Any]]]:
     table, fold = job
     torch.set_num_threads(1)
-    pairs = [(case.fold, inspect_case(case, "mr")) for case in read_cases(table)]
+    pairs = [(case.fold, inspect_case(case, METHODS["mr"])) for case in read_cases(table)]
     training, scored = (
         [(one.image, one.mask) for own, one in pairs if (own == fold) == held] for held in (False, True)
     )
@@ -50,11 +52,11 @@ def one_fold(job: tuple[str, int]) -> dict[str, tuple[float, list[Any]]]:
     def trained(settings: MrSettings, **scored_as: MrSettings) -> None:
         started = time.process_time()
         weights = train(
-            Plan(f"fold{fold}", stages(settings), np.arange(len(examples))), Surroundings(examples, CPU)
+            Plan(f"fold{fold}", stages(settings), np.arange(len(examples))), TrainingContext(examples, CPU)
         ).weights
         seconds, weights = time.process_time() - started, weights | published.templates(examples)
         for name, variant in scored_as.items():
-            model = MrSegmenter(variant, [weights], CPU)
+            model = MrSegmenter(variant, MrSpecification(), [weights], {}, CPU)
             record(name, seconds, lambda image, model=model: model.segment([image])[0].mask.voxels)
 
     trained(PUBLISHED, **{"As published": PUBLISHED})

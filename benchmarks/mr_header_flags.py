@@ -15,6 +15,7 @@ from prostaray.data.cohorts.checks import inspect_case
 from prostaray.data.cohorts.datasets import read_cases
 from prostaray.geometry.image import Image
 from prostaray.jobs.loaded_model import open_model
+from prostaray.models.methods import METHODS
 
 ANY = ("header", "slices are", "cut off")
 
@@ -42,7 +43,7 @@ def variants(image: Image, mask: Image) -> Iterator[tuple[str, Image, tuple[str,
 if __name__ == "__main__":
     segmenter, flagged, total = open_model(None).segmenter, Counter(), Counter()
     for case in read_cases(str(arguments(__doc__, "table").table)):
-        found, half = inspect_case(case, "mr"), "AB" if case.site in "AB" else "CD"
+        found, half = inspect_case(case, METHODS["mr"]), "AB" if case.site in "AB" else "CD"
         for name, image, words in variants(found.image.reordered(), found.mask.reordered()):
             reasons = "; ".join(segmenter.segment([image])[0].review_reasons)
             flagged[name, half] += any(word in reasons for word in words)

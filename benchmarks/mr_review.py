@@ -19,8 +19,9 @@ from prostaray.data.cohorts.datasets import read_cases
 from prostaray.data.formats.tables import write_csv
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice
+from prostaray.models.methods import METHODS
 from prostaray.models.mr.review import cut_share, review_reasons
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.scan import PreparedScan
 from prostaray.runs.model_files import load_model
 from prostaray.storage.location import Location
 
@@ -57,20 +58,21 @@ def degraded(image: Image, mask: Image, rng: np.random.Generator) -> Iterator[tu
 def one_site(job: tuple[Path, str, Path]) -> list[dict[str, Any]]:
     table, site, runs = job
     torch.set_num_threads(1)
-    design, rows = load_model(Location.parse(runs / f"without-{site}")).segmenter.design, []
+    model, rows = load_model(Location.parse(runs / f"without-{site}")), []
+    design, specification = model.segmenter.design, model.specification
     for number, case in enumerate(read_cases(str(table))):
-        found = inspect_case(case, "mr") if case.site == site else None
+        found = inspect_case(case, METHODS["mr"]) if case.site == site else None
         for kind, voxels in degraded(found.image, found.mask, np.random.default_rng(number)) if found else ():
-            scan = Scan.of(replace(found.image, voxels=voxels.astype(np.float32)))
+            scan = PreparedScan.of(replace(found.image, voxels=voxels.astype(np.float32)), specification.preprocessing)
             with torch.inference_mode():
                 outline = design.outline(scan)
             mask = scan.mask_of(outline.vertices)
             signs = {name: value for name, value in vars(outline).items() if name != "vertices"}
             rows.append(
                 {"case": case.name, "site": site, "kind": kind, "dsc": dice(mask.voxels, found.mask.voxels)}
-                | {"flagged": bool(review_reasons(scan, outline, mask)), **signs}
+                | {"flagged": bool(review_reasons(scan, outline, mask, specification)), **signs}
                 | {
-                    "cut": cut_share(scan, mask) if mask.voxels.any() else None,
+                    "cut": cut_share(scan, mask, specification.review.face_mm) if mask.voxels.any() else None,
                     "ml": mask.voxels.sum() * mask.grid.voxel_ml,
                 }
             )

@@ -11,17 +11,19 @@ import torch
 from benchmarks.common import arguments, print_table
 from benchmarks.copies import COPIES, STEPS, copies
 from prostaray.distributed.cluster import own_cluster
-from prostaray.distributed.datasets import Shared
+from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.folds import train_folds
-from prostaray.distributed.placement import ClusterSettings
+from prostaray.distributed.mapping import in_threads
 from prostaray.geometry.sampling import CPU
-from prostaray.jobs.train.cohort import CASES_A_CHUNK, in_threads
-from prostaray.models.mr.examples import Example, prepare
+from prostaray.jobs.train.cohort import CASES_A_CHUNK
+from prostaray.models.mr.example import Example
+from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import MrSettings
 from prostaray.runs.checkpoints import Checkpoints
+from prostaray.runs.config import ClusterSettings
 from prostaray.storage.location import Location
-from prostaray.training.loop import Surroundings, train
+from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
 FOLDS = 5
@@ -36,7 +38,7 @@ def plans_of(steps: dict[str, int], cases: int) -> list[Plan]:
 def plain(plans: list[Plan], examples: list[Example]) -> float:
     """Forked after the examples are made, so these pay for neither imports nor transfers, and save nothing."""
     context, started = multiprocessing.get_context("fork"), time.perf_counter()
-    processes = [context.Process(target=train, args=(plan, Surroundings(examples, CPU))) for plan in plans]
+    processes = [context.Process(target=train, args=(plan, TrainingContext(examples, CPU))) for plan in plans]
     for process in processes:
         process.start()
     for process in processes:
@@ -47,7 +49,7 @@ def plain(plans: list[Plan], examples: list[Example]) -> float:
 
 def through_ray(plans: list[Plan], examples: list[Example]) -> float:
     with own_cluster(), tempfile.TemporaryDirectory() as folder:
-        shared, started = Shared.of(examples, CASES_A_CHUNK), time.perf_counter()
+        shared, started = SharedList.of(examples, CASES_A_CHUNK), time.perf_counter()
         train_folds(plans, shared, Checkpoints(Location.parse(folder)), ClusterSettings(use_gpus=False), lambda _: None)
         return time.perf_counter() - started
 

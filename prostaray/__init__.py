@@ -1,22 +1,30 @@
 """Prostate segmentation for MR and ultrasound. Research software, not a medical device."""
 
-import os
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from prostaray.errors import InputError, with_python_wording
 
 if TYPE_CHECKING:
-    from prostaray.jobs.loaded_model import LoadedModel
+    from prostaray.jobs.check import check
+    from prostaray.jobs.compare import compare
+    from prostaray.jobs.evaluate.job import evaluate
+    from prostaray.jobs.loaded_model import load, read
+    from prostaray.jobs.segment.job import segment
+    from prostaray.jobs.train.job import train, tune
 
 __version__ = "0.2.0"
-
-# Ray and MLflow read these when they are imported. A value that the user set stands.
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-os.environ.setdefault("RAY_USAGE_STATS_REPORT_URL", "disabled://")
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+__all__ = ["InputError", "check", "compare", "evaluate", "load", "read", "segment", "train", "tune"]
+_MODULES = {"load": "loaded_model", "read": "loaded_model", "train": "train.job", "tune": "train.job"}
+_MODULES |= {"check": "check", "compare": "compare", "evaluate": "evaluate.job", "segment": "segment.job"}
 
 
-def load(model: "str | os.PathLike[str] | None" = None) -> "LoadedModel":
-    """Open a run folder, a model file or an MLflow address. Without one, the packaged MR model."""
-    from prostaray.jobs.loaded_model import LoadedModel, open_model
+def __getattr__(name: str) -> Any:
+    """Imports a function when it is first used, as torch, Ray and MLflow each take seconds."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'prostaray' has no attribute '{name}'")
+    return globals().setdefault(name, with_python_wording(resolve_name(f"prostaray.jobs.{_MODULES[name]}:{name}")))
 
-    return LoadedModel(open_model(None if model is None else os.fspath(model)))
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

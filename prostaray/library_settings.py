@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 
-class Shared:
+class SharedContext:
     """A context that threads share: the first to come in enters it, and the last to go out leaves it."""
 
     def __init__(self, context: Callable[[], AbstractContextManager[object]]) -> None:

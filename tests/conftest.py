@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import prostaray.distributed
+import prostaray.tracking  # noqa: F401  (these keep Ray and MLflow from calling out, and tests import both directly)
 from prostaray.data.phantom_sets import write_phantoms
 from prostaray.storage.location import Location
 from tests import trained

@@ -12,12 +12,13 @@ from prostaray.models.mr import segmenter
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.settings import preset
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.settings import Schedule
 from prostaray.models.trus import settings as trus_settings
 from prostaray.models.trus.slices import examples_of
 from prostaray.runs.model_files import Model, compact, load_model
 from prostaray.storage.location import Location
-from prostaray.training.loop import Surroundings, train
+from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
 
@@ -31,9 +32,9 @@ def mr_model(design, detector="adaptive"):
     settings = replace(preset("tiny"), design=design)
     settings = replace(settings, published=replace(settings.published, detector=detector))
     examples = mr_examples()
-    state = train(Plan("fold0", segmenter.stages(settings), np.arange(len(examples))), Surroundings(examples, CPU))
+    state = train(Plan("fold0", segmenter.stages(settings), np.arange(len(examples))), TrainingContext(examples, CPU))
     templates = published.templates(examples) if design == "published" else {}
-    return Model(settings, [compact(templates | state.weights)], modalities=frozenset({"MR"}))
+    return Model(settings, MrSpecification(), [compact(templates | state.weights)])
 
 
 def trus_tiny():

@@ -3,9 +3,11 @@
 import signal
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from prostaray import __version__
 from prostaray.errors import InputError
 
 COMMANDS = {
@@ -19,13 +21,27 @@ COMMANDS = {
 }
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"prostaray {__version__}")
+        raise typer.Exit
+
+
 def run(arguments: list[str]) -> int:
+    """Runs a command, and returns its exit status."""
     app = typer.Typer(
         help="Prostate segmentation for MR and ultrasound. Research software, not a medical device.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+
+    @app.callback()
+    def _(
+        _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    ) -> None:
+        pass
+
     for name, summary in COMMANDS.items():
         if arguments[:1] == [name]:
             app.command(name, short_help=summary)(getattr(import_module(f"prostaray.cli.{name}"), name))

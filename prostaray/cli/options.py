@@ -1,71 +1,57 @@
-"""The options of every command that reads scans or masks."""
+"""The options and the output that several commands share."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from prostaray.data.options import ReadOptions, parse_labels, parse_spacing
+from prostaray.storage.location import Location
 
-PANEL = "Reading files"
+if TYPE_CHECKING:
+    from prostaray.runs.summary import Summary
 
-SpacingOption = Annotated[
-    str | None,
-    typer.Option(
-        "--spacing-mm",
-        metavar="X[,Y[,Z]]",
-        help="Pixel size and slice step, for files that state none.",
-        rich_help_panel=PANEL,
-    ),
-]
-SeriesOption = Annotated[
-    str | None,
-    typer.Option(
-        "--series",
-        metavar="PATTERN",
-        help="The DICOM series to read: part of its description (* and ? match anything), or its number.",
-        rich_help_panel=PANEL,
-    ),
-]
-StructureOption = Annotated[
-    str | None,
-    typer.Option(
-        "--structure",
-        metavar="NAME[,NAME]",
-        help="The gland's name in an RTSTRUCT, SEG or .seg.nrrd. Several are merged.",
-        rich_help_panel=PANEL,
-    ),
-]
-LabelsOption = Annotated[
-    str | None,
-    typer.Option(
-        "--labels", metavar="N[,N]|all", help="The mask values that make up the gland.", rich_help_panel=PANEL
-    ),
-]
-ChannelOption = Annotated[
-    int | None,
-    typer.Option("--channel", min=0, help="The volume of a 4D image to read, from 0.", rich_help_panel=PANEL),
-]
-GroupByOption = Annotated[
+READING = {
+    "spacing_mm": ("X[,Y[,Z]]", "Pixel size and slice step, for files that state none."),
+    "series": ("PATTERN", "The DICOM series to read: part of its description (* and ? match anything), or its number."),
+    "structure": ("NAME[,NAME]", "The gland's name in an RTSTRUCT, SEG or .seg.nrrd. Several are merged."),
+    "labels": ("N[,N]|all", "The mask values that make up the gland."),
+    "channel": ("N", "The volume of a 4D image to read, from 0."),
+}
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A case table, or a folder in a known layout.")]
+Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to do the work on.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a result, and nothing else.")]
+GroupBy = Annotated[
     list[str] | None,
     typer.Option(
-        "--group-by",
-        metavar="COLUMN[,COLUMN]",
-        help="Also report by these columns of the case table. Their values reach the report and MLflow.",
+        metavar="COLUMN[,COLUMN]", help="Also report by these columns. Their values reach the report and MLflow."
     ),
 ]
 
 
-def read_options(
-    spacing_mm: str | None = None,
-    series: str | None = None,
-    structure: str | None = None,
-    labels: str | None = None,
-    channel: int | None = None,
-) -> ReadOptions:
-    return ReadOptions(
-        spacing_mm=None if spacing_mm is None else parse_spacing(spacing_mm),
-        series=series,
-        structure=structure,
-        labels=None if labels is None else parse_labels(labels),
-        channel=channel,
-    )
+def reading(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command these options for reading files, or all of them, in the place of its `**options`."""
+
+    def decorate(command: Any) -> Any:
+        *own, _ = inspect.signature(command).parameters.values()
+        for name in names or READING:
+            option = typer.Option(metavar=READING[name][0], help=READING[name][1], rich_help_panel="Reading files")
+            own.append(
+                inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
+                )
+            )
+        command.__signature__, command.__annotations__ = (
+            inspect.Signature(own),
+            {one.name: one.annotation for one in own},
+        )
+        return command
+
+    return decorate
+
+
+def print_summary(summary: "Summary", folder: Location) -> None:
+    """Prints the headline figures, and where the report is."""
+    from prostaray.evaluation.results import headline_lines
+
+    print(*headline_lines(summary), f"Report: {folder / 'report.html'}", sep="\n")

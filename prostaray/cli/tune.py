@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from prostaray.cli.train import AddressOption
+from prostaray.cli.options import Cluster, print_summary
 from prostaray.storage.location import Location
 
 
@@ -17,15 +17,10 @@ def tune(
     trials: Annotated[int | None, typer.Option(help="How many settings to try.")] = None,
     confidence: Annotated[float | None, typer.Option(help="How sure a gain must be. 0 takes the best trial.")] = None,
     data: Annotated[str | None, typer.Option(help="The run's data, if they have moved.")] = None,
-    address: AddressOption = None,
+    address: Cluster = None,
 ) -> None:
     """Search the thresholds (ultrasound) or the adaptation (MR) again, and update the run's model, masks and report."""
-    from prostaray.jobs.train.job import tune_run
+    from prostaray.jobs.train import job
 
-    given = {"objective": objective, "trials": trials, "confidence": confidence}
-    tune_run(
-        Location.parse(run),
-        [(f"tuning.{key}", value) for key, value in given.items() if value is not None],
-        data,
-        address,
-    )
+    summary = job.tune(run, objective=objective, trials=trials, confidence=confidence, data=data, address=address)
+    print_summary(summary, Location.parse(run))

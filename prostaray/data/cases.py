@@ -7,7 +7,6 @@ from typing import Literal
 from prostaray.storage.location import Location
 
 Split = Literal["train", "calibration", "test"]
-Method = Literal["mr", "trus"]
 Labels = tuple[int, ...] | Literal["all"]
 # Any other column may hold names or record numbers, and reaches a report only if the user groups by it.
 DEFAULT_GROUPS = ("site", "fold", "split")

@@ -2,19 +2,40 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any, TypedDict, Unpack
 
 from prostaray.data.cases import Case, Labels
 from prostaray.errors import InputError
 
 
+class Reading(TypedDict, total=False):
+    """The keywords of every function that reads files. Each also takes the text of the command's option."""
+
+    spacing_mm: float | Sequence[float] | str | None
+    series: str | int | None
+    structure: str | Sequence[str] | None
+    labels: int | Sequence[int] | str | None
+    channel: int | str | None
+
+
 @dataclass(frozen=True)
 class ReadOptions:
+    """How to read a case's files, wherever the case says nothing itself."""
+
     spacing_mm: tuple[float, ...] | None = None
     series: str | None = None
     structure: str | None = None
     labels: Labels | None = None
     channel: int | None = None
+
+    @staticmethod
+    def of(**reading: Unpack[Reading]) -> "ReadOptions":
+        """Parses the keywords."""
+        parsers: dict[str, Any] = {"spacing_mm": parse_spacing, "labels": parse_labels, "channel": parse_channel}
+        texts = {name: _as_text(value) for name, value in reading.items() if value is not None}
+        return ReadOptions(**{name: parsers.get(name, str)(text) for name, text in texts.items()})
 
     def applied_to(self, case: Case) -> Case:
         """The case, with these options wherever it says nothing itself."""
@@ -41,3 +62,19 @@ def parse_labels(text: str) -> Labels:
     if not all(part.isdecimal() for part in parts):
         raise InputError(f"'{text}' is not a list of labels. Give whole numbers, as in 1,2, or `all`.")
     return tuple(map(int, parts))
+
+
+def parse_channel(text: str) -> int:
+    """Reads a channel's number."""
+    if not text.strip().isdecimal():
+        raise InputError(f"'{text}' is not a channel. Give a whole number, from 0.")
+    return int(text)
+
+
+def split_words(listed: str | Sequence[str]) -> list[str]:
+    """The distinct words of an option that may be repeated, or list several with commas."""
+    return list(dict.fromkeys(word.strip() for word in _as_text(listed).split(",") if word.strip()))
+
+
+def _as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)

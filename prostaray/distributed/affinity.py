@@ -1,7 +1,8 @@
-"""The one actor that holds the affinity matrix C for all folds."""
+"""The one actor that holds the matrix of similarities between images, and samples by it for all folds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from prostaray.distributed.cluster import beside_driver
 from prostaray.models.trus.sampling import sampling_probabilities
+from prostaray.training.plan import Sampler
 
 
 # It keeps nothing of any fold, so Ray can build it anew from its arguments and repeat a call.
@@ -23,12 +25,17 @@ class AffinityActor:
         return sampling_probabilities(self.affinities, validation, errors, training, self.uniform_share)
 
 
+def _ask(actor: Any, *arguments: np.ndarray) -> np.ndarray:
+    return ray.get(actor.probabilities.remote(*arguments))
+
+
 @contextmanager
-def affinity_actor(affinities: sparse.csr_array, uniform_share: float) -> Iterator[Any]:
+def affinity_actor(affinities: sparse.csr_array, uniform_share: float) -> Iterator[Sampler]:
+    """Starts the actor, and gives a sampler that asks it."""
     # Ray may free a large constructor argument before a restart. A reference that was pickled stays alive.
     reference = cloudpickle.dumps(ray.put(affinities))
     actor = AffinityActor.options(scheduling_strategy=beside_driver()).remote(reference, uniform_share)  # type: ignore[attr-defined]
     try:
-        yield actor
+        yield partial(_ask, actor)
     finally:
         ray.kill(actor)

@@ -15,11 +15,10 @@ import ray
 from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from prostaray.distributed.mapping import in_ray_job
+from prostaray.distributed import in_ray_job, usable_cores
 from prostaray.distributed.scratch import scratch_folder
 from prostaray.errors import InputError
 from prostaray.library_settings import environment
-from prostaray.models.hardware import usable_cores
 
 OBJECT_STORE_SHARE = 0.3
 _SYSTEM_CONFIG = {

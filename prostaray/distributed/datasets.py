@@ -18,7 +18,7 @@ from prostaray.distributed.cluster import no_other_gpu_node
 from prostaray.geometry.sampling import CPU
 from prostaray.models.hardware import best_device, keep_freed_memory
 from prostaray.models.stage import Batch
-from prostaray.training.plan import Order
+from prostaray.training.plan import BatchSchedule
 
 Block = dict[str, np.ndarray]
 # Each block costs the fold 20 ms, but one of 32 MB or more gets fresh pages from the kernel, which costs more.
@@ -33,7 +33,7 @@ def _chunk(reference: ray.ObjectRef) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Shared(Sequence[Any]):
+class SharedList(Sequence[Any]):
     """A list in the object store. A machine fetches only the chunks that it reads."""
 
     chunks: list[ray.ObjectRef]
@@ -41,21 +41,24 @@ class Shared(Sequence[Any]):
     length: int
 
     @staticmethod
-    def of(items: Iterable[Any], chunk_size: int) -> "Shared":
+    def of(items: Iterable[Any], chunk_size: int) -> "SharedList":
         chunks, length, remaining = [], 0, iter(items)
         while chunk := list(islice(remaining, chunk_size)):
             chunks.append(ray.put(chunk))
             length += len(chunk)
-        return Shared(chunks, chunk_size, length)
+        return SharedList(chunks, chunk_size, length)
 
     def __len__(self) -> int:
         return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for chunk in self.chunks for item in _chunk(chunk))
 
     def __getitem__(self, index: Any) -> Any:
         return _chunk(self.chunks[index // self.chunk_size])[index % self.chunk_size]
 
 
-def configured(rows: int, blocks: int, nodes: dict[str, str] | None = None) -> ray.data.Dataset:
+def ordered_range(rows: int, blocks: int, nodes: dict[str, str] | None = None) -> ray.data.Dataset:
     """The numbers below `rows`, to be mapped quietly and in order, on the nodes that a label selector allows."""
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
@@ -72,14 +75,14 @@ def start_beside_driver() -> None:
     get_or_create_stats_actor()
 
 
-def _extract(block: Block, order: Order, examples: Shared, first: int) -> Block:
+def _extract(block: Block, order: BatchSchedule, examples: SharedList, first: int) -> Block:
     keep_freed_memory()
     device = best_device() if ray.get_gpu_ids() else CPU
     batches = [order.batch(examples, first + int(index), device) for index in block["id"]]
     return {name: torch.stack([batch[name] for batch in batches]).cpu().numpy() for name in batches[0]}
 
 
-def stream(order: Order, examples: Shared, gpu_share: float = 0) -> Iterator[Batch]:
+def stream(order: BatchSchedule, examples: SharedList, gpu_share: float = 0) -> Iterator[Batch]:
     """The order's batches, one a row, made by Ray Data on whichever cores are free or on a share of a GPU.
 
     One stretch of steps is made while the one before is trained on, which bounds memory. Ray Data's own backpressure
@@ -93,7 +96,7 @@ def stream(order: Order, examples: Shared, gpu_share: float = 0) -> Iterator[Bat
 
     def blocks_from(first: int) -> list[Any]:
         count = min(stretch, order.steps.stop - first)
-        numbers = configured(count, -(-count // block_steps), None if gpu_share else no_other_gpu_node())
+        numbers = ordered_range(count, -(-count // block_steps), None if gpu_share else no_other_gpu_node())
         batches = numbers.map_batches(partial(_extract, order=order, examples=examples, first=first), **resources)
         return list(batches.iter_batches(batch_size=None, batch_format="numpy"))
 

@@ -11,12 +11,13 @@ import ray
 
 from prostaray.distributed.capacity import capacity
 from prostaray.distributed.cluster import beside_driver, nodes_with_cpus
-from prostaray.distributed.datasets import Shared, start_beside_driver
+from prostaray.distributed.datasets import SharedList, start_beside_driver
 from prostaray.distributed.mailbox import Mailbox, Update
-from prostaray.distributed.placement import ClusterSettings, place
-from prostaray.distributed.worker import Assignment, FoldActor
+from prostaray.distributed.placement import place
+from prostaray.distributed.worker import FoldActor, FoldTask
 from prostaray.errors import InputError
 from prostaray.runs.checkpoints import Checkpoints
+from prostaray.runs.config import ClusterSettings
 from prostaray.training.plan import Plan
 from prostaray.training.state import State
 
@@ -25,18 +26,17 @@ POLL_SECONDS, STOP_SECONDS = 0.5, 20
 
 def train_folds(
     plans: Sequence[Plan],
-    examples: Shared,
+    examples: SharedList,
     checkpoints: Checkpoints,
     settings: ClusterSettings,
     on_update: Callable[[Update], None],
-    affinities: Any = None,
 ) -> list[State]:
     """Trains what is left of each plan, and returns their final states."""
     saved = {plan.name: content for plan in plans if (content := checkpoints.latest(plan.name))}
     waiting = []
     for plan in plans:
         state = State.from_bytes(saved[plan.name]) if plan.name in saved else State()
-        on_update(Update(plan.name, plan.steps_done(state), {}, curves=state.curves))
+        on_update(Update(plan.name, plan.steps_done(state), {}))
         if plan.steps_done(state) < plan.steps:
             waiting.append(plan)
 
@@ -53,7 +53,7 @@ def train_folds(
         mailbox = Mailbox.options(scheduling_strategy=beside_driver()).remote(saved)  # type: ignore[attr-defined]
         try:
             start_beside_driver()
-            _watch([Assignment(plan, examples, mailbox, affinities, placement, settings) for plan in waiting], receive)
+            _watch([FoldTask(plan, examples, mailbox, placement, settings) for plan in waiting], receive)
         finally:
             ray.kill(mailbox)
     return [State.from_bytes(saved[plan.name]) for plan in plans]
@@ -68,17 +68,17 @@ def check_divisible(plans: Sequence[Plan], workers: int) -> None:
             )
 
 
-def _start(assignment: Assignment) -> tuple[ray.ObjectRef, Any]:
-    alone, placement = assignment.settings.workers_per_fold == 1, assignment.placement
+def _start(task: FoldTask) -> tuple[ray.ObjectRef, Any]:
+    alone, placement = task.settings.workers_per_fold == 1, task.placement
     options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": beside_driver()}
     if alone:
         options = {"num_cpus": placement.cpus, "num_gpus": placement.gpus, "scheduling_strategy": "SPREAD"}
         options |= {} if placement.cpus or placement.gpus else {"label_selector": nodes_with_cpus()}
     actor = FoldActor.options(**options).remote()  # type: ignore[attr-defined]
-    return (actor.train if alone else actor.train_on_workers).remote(assignment), actor
+    return (actor.train if alone else actor.train_on_workers).remote(task), actor
 
 
-def _watch(waiting: list[Assignment], receive: Callable[[Update], None]) -> None:
+def _watch(waiting: list[FoldTask], receive: Callable[[Update], None]) -> None:
     mailbox, at_once = waiting[0].mailbox, waiting[0].placement.at_once
     running: dict[ray.ObjectRef, Any] = {}
     with _noted_signals() as signals:

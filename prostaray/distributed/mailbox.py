@@ -11,7 +11,6 @@ class Update:
     steps_done: int
     where: dict[str, str]  # node, process, devices and precision
     checkpoint: bytes | None = None
-    curves: dict[str, list[tuple[int, float]]] | None = None  # whole, and only with a checkpoint
 
 
 @ray.remote(num_cpus=0)

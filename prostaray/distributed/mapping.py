@@ -1,18 +1,29 @@
 """One function over many cases: through Ray Data on a cluster, else in a plain loop that never imports Ray."""
 
-import os
 import pickle
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from prostaray.distributed import in_ray_job, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-BLOCKS_A_CORE, MAX_BLOCK_ITEMS = 2, 32
+BLOCKS_A_CORE, MAX_BLOCK_ITEMS, MAX_THREADS = 2, 32, 8
 
 
-def in_ray_job() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Maps on this machine, in order and only a few items ahead, so that decoded volumes do not pile up."""
+    threads = min(usable_cores(), MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def map_items(
@@ -27,7 +38,7 @@ def map_items(
 
     from prostaray.distributed.capacity import capacity
     from prostaray.distributed.cluster import connected
-    from prostaray.distributed.datasets import configured
+    from prostaray.distributed.datasets import ordered_range
 
     with connected(address):
         offered = capacity()
@@ -48,7 +59,7 @@ def map_items(
         blocks = min(len(items), max(BLOCKS_A_CORE * cores, len(items) // MAX_BLOCK_ITEMS))
         # A task sees every GPU of its machine, and one for each core would fill the first one's memory.
         hidden = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}} if offered.gpus else None
-        dataset = configured(len(items), blocks, selector).map_batches(apply, batch_size=None, runtime_env=hidden)
+        dataset = ordered_range(len(items), blocks, selector).map_batches(apply, batch_size=None, runtime_env=hidden)
         for index, row in enumerate(dataset.iter_rows()):
             if row["id"] != index:
                 raise RuntimeError(f"Ray Data gave result {row['id']} in place {index}")

@@ -4,17 +4,9 @@ from dataclasses import dataclass
 
 from prostaray.distributed.capacity import Capacity
 from prostaray.errors import InputError
-from prostaray.models.settings import Settings, bounded
+from prostaray.runs.config import ClusterSettings
 
 MAX_THREADS = 8  # the networks are too small to use more
-
-
-@dataclass(frozen=True)
-class ClusterSettings(Settings):
-    workers_per_fold: int = bounded(1, ge=1)  # above one, Ray Train spreads each batch over them
-    use_gpus: bool | None = None  # if unset, whenever the cluster has or can start one
-    extract_gpu_share: float = bounded(0.0, ge=0, le=0.5)  # of each worker's GPU, for Ray Data
-    checkpoint_seconds: float = bounded(30.0, ge=0)
 
 
 @dataclass(frozen=True)

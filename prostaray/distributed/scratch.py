@@ -1,13 +1,14 @@
 """The private folder of a cluster that we start. Ray spills scans into it, so a killed run's must not stay."""
 
-import fcntl
 import os
 import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from prostaray.storage.locks import LOCK, file_lock
 
 PREFIX = "prostaray-"
 
@@ -19,15 +20,14 @@ def scratch_folder() -> Iterator[str]:
     # By host, because a shared disk may not show another machine's locks.
     in_use = f"in-use-on-{socket.gethostname()}"
     for mark in parent.glob(f"{PREFIX}*/{in_use}"):
-        with suppress(OSError), mark.open("r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError), file_lock(mark.with_name(LOCK)).acquire(blocking=False):
             shutil.rmtree(mark.parent)
     with (
         tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True) as folder,
-        Path(folder, "starting").open("w") as file,
+        ExitStack() as lock,
     ):
-        # Named only once it is locked, so that no other run ever finds it free.
+        # Marked only once it is locked, so that no other run ever finds it free.
         with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
-            Path(file.name).rename(Path(folder, in_use))
+            lock.enter_context(file_lock(Path(folder, LOCK)))
+            Path(folder, in_use).touch()
         yield folder

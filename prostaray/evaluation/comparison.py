@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from prostaray.errors import InputError
 from prostaray.evaluation import statistics
-from prostaray.evaluation.results import FORMAT_VERSION, UNGROUPED
+from prostaray.evaluation.results import UNGROUPED
 
 Row = Mapping[str, Any]  # of metrics.csv
 # A rightly empty case has no figures, but beside a false contour it has to count, and as flawless.
@@ -16,8 +17,47 @@ MOST_CHANGED = 10
 SAME_VOLUME_RTOL = 0.005
 
 
-def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole") -> dict[str, Any]:
-    """Groups, such as cross-validation and test, are compared apart."""
+class Difference(BaseModel):
+    """One metric's means and their difference, with its interval and tests by subject."""
+
+    n: int
+    baseline: float
+    run: float
+    difference: float
+    ci95: list[float] | None
+    p_t: float | None
+    p_wilcoxon: float | None
+    p_t_holm: float | None
+    p_wilcoxon_holm: float | None
+
+
+class RunComparison(BaseModel):
+    """One group of one run's cases against the baseline's."""
+
+    run: str
+    group: str
+    cases: int
+    subjects: int
+    metrics: dict[str, Difference]
+    most_changed: list[dict[str, Any]]
+
+
+class Comparison(BaseModel):
+    """The content of comparison.json. The mappings give cases by run."""
+
+    format_version: int = 1
+    baseline: str
+    region: str
+    comparisons: list[RunComparison]
+    unpaired: dict[str, list[str]]
+    other_references: dict[str, list[str]]
+    missed: dict[str, list[str]]
+    notes: list[str] = []
+    with_errors: list[str] = []
+
+
+def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole") -> Comparison:
+    """Compares each result's rows with the first's. Groups, such as cross-validation and test, are compared apart."""
     (baseline, baseline_rows), *others = results.items()
     before = _by_case(baseline_rows, region)
     comparisons: list[dict[str, Any]] = []
@@ -41,18 +81,19 @@ def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole")
     for kind in ("t", "wilcoxon"):
         for test, corrected in zip(tests, statistics.holm([test[f"p_{kind}"] for test in tests]), strict=True):
             test[f"p_{kind}_holm"] = corrected
-    return {
-        "format_version": FORMAT_VERSION,
-        "baseline": baseline,
-        "region": region,
-        "comparisons": comparisons,
-        "unpaired": unpaired,
-        "other_references": other_references,
-        "missed": {
-            name: [case for case, row in _by_case(rows, "whole").items() if row["outcome"] == "missed"]
-            for name, rows in results.items()
-        },
+    missed = {
+        name: [case for case, row in _by_case(rows, "whole").items() if row["outcome"] == "missed"]
+        for name, rows in results.items()
     }
+    compared = list(map(RunComparison.model_validate, comparisons))
+    return Comparison(
+        baseline=baseline,
+        region=region,
+        comparisons=compared,
+        unpaired=unpaired,
+        other_references=other_references,
+        missed=missed,
+    )
 
 
 def _by_case(rows: Sequence[Row], region: str) -> dict[str, Row]:

@@ -1,6 +1,5 @@
 """The files that a training run and an evaluation both end in."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -13,15 +12,16 @@ from pyarrow import parquet
 
 from prostaray import __version__
 from prostaray.data.formats.tables import write_csv
-from prostaray.errors import InputError, require_known_format
+from prostaray.errors import InputError
 from prostaray.evaluation.report.page import Curves, render_report
 from prostaray.evaluation.scoring import METRICS, CaseScore
 from prostaray.evaluation.slices.scoring import FULL, UltrasoundResults
 from prostaray.evaluation.slices.summary import ALL, summarise_slices
 from prostaray.evaluation.summary import levels_by_column, summarise_group, summarise_region
+from prostaray.runs.stored import SUMMARY, write_stored
+from prostaray.runs.summary import Summary, read_summary
 from prostaray.storage.location import Location
 
-FORMAT_VERSION = 1
 UNGROUPED = "all"
 NONE: Mapping[Any, Any] = MappingProxyType({})
 METRICS_SCHEMA = pa.schema(
@@ -43,8 +43,8 @@ def write_results(
     curves: Curves = NONE,
     extra: Mapping[str, Any] = NONE,
     ultrasound: UltrasoundResults | None = None,
-) -> dict[str, Any]:
-    """Returns the summary. summary.json is written last, so where it exists the other files do."""
+) -> Summary:
+    """Writes the tables, the report and the summary. That is written last, so where it exists the other files do."""
     scores = sorted(scores, key=lambda score: score.case)
     headline_group = headline_group or UNGROUPED
     groups: dict[str, list[CaseScore]] = {headline_group: []}
@@ -55,7 +55,7 @@ def write_results(
 
     figures = {name: summarise_group(members) | {"columns": _by_column(members)} for name, members in groups.items()}
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "prostaray_version": __version__,
         "title": title,
         "headline_group": headline_group,
@@ -65,7 +65,7 @@ def write_results(
         **({"ultrasound": summarise_slices(ultrasound)} if ultrasound else {}),
         **extra,
     }
-    summary = _as_json(summary)
+    stored = Summary.model_validate(summary := _as_json(summary))
 
     rows = metrics_rows(scores)
     write_csv(rows, folder / "metrics.csv")
@@ -75,29 +75,12 @@ def write_results(
         slices = sorted(ultrasound.slices, key=lambda row: (row.case, row.slice))
         write_csv(_as_json([asdict(row) for row in slices]), folder / "slices.csv")
     (folder / "report.html").write_text(render_report(summary, groups, curves, ultrasound))
-    (folder / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
-    return summary
+    write_stored(stored, folder / SUMMARY, exclude_unset=True)
+    return stored
 
 
 def metrics_rows(scores: Sequence[CaseScore]) -> list[dict[str, Any]]:
     return _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
-
-
-def read_summary(folder: Location) -> dict[str, Any]:
-    file = folder / "summary.json"
-    if not folder.is_folder() or not file.exists():
-        raise InputError(
-            f"{folder} has no summary.json. Give the folder of a finished training run or evaluation; "
-            "score loose masks with `prostaray evaluate` first."
-        )
-    try:
-        summary = json.loads(file.read_bytes())
-        require_known_format(summary["format_version"], FORMAT_VERSION, file)
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{file} is damaged or was not written by prostaray. Score the masks with `prostaray evaluate`."
-        ) from error
-    return summary
 
 
 def read_metrics(folder: Location) -> list[dict[str, Any]]:
@@ -109,25 +92,18 @@ def read_metrics(folder: Location) -> list[dict[str, Any]]:
         raise InputError(f"Cannot read {file}: {error}. Run the command that made it again.") from error
 
 
-def headline_lines(summary: Mapping[str, Any]) -> list[str]:
+def headline_lines(summary: Summary) -> list[str]:
+    """A line of the main figures for each group."""
     lines = []
-    for name, group in summary["groups"].items():
-        whole = group["regions"]["whole"]
-        label = "" if name == UNGROUPED else f"{name.capitalize()}, "
-        line = f"{label}{group['cases']} case{'s' * (group['cases'] != 1)}"
-        if whole["dsc"]["n"]:
-            line += (
-                f": DSC {whole['dsc']['mean']:.3f} (lowest {whole['dsc']['min']:.3f}), "
-                f"ABD {whole['abd_mm']['mean']:.2f} mm, HD95 {whole['hd95_mm']['mean']:.2f} mm"
-            )
-        counts = {
-            "missed": group["missed"],
-            "contoured without a gland": group["false_contours"],
-            "rightly empty": group["rightly_empty"],
-            "to review": group["needs_review"],
-        }
+    for name, group in summary.groups.items():
+        dsc, abd, hd95 = (group.regions["whole"][metric] for metric in ("dsc", "abd_mm", "hd95_mm"))
+        line = f"{'' if name == UNGROUPED else f'{name.capitalize()}, '}{group.cases} case{'s' * (group.cases != 1)}"
+        if dsc.n:
+            line += f": DSC {dsc.mean:.3f} (lowest {dsc.min:.3f}), ABD {abd.mean:.2f} mm, HD95 {hd95.mean:.2f} mm"
+        counts = {"missed": group.missed, "contoured without a gland": group.false_contours}
+        counts |= {"rightly empty": group.rightly_empty, "to review": group.needs_review}
         lines.append("; ".join([line, *(f"{count} {what}" for what, count in counts.items() if count)]))
-    if full := summary.get("ultrasound", {}).get("methods", {}).get(FULL, {}).get(ALL):
+    if full := summary.ultrasound.get("methods", {}).get(FULL, {}).get(ALL):
         lines.append(
             f"By image, {full['n']} with a gland: DSC {full['dsc']:.3f}, HD {full['hd_mm']:.2f} mm, "
             f"95th percentile of HD across images {full['hd_p95_across_images_mm']:.2f} mm"

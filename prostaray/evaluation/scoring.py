@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from prostaray.data.cases import Case
-from prostaray.evaluation.report.pictures import Picture, draw_planes
+from prostaray.evaluation.pictures import Picture, draw_planes
 from prostaray.geometry import metrics, regions
 from prostaray.geometry.image import AXIAL_AXES, Image
 
@@ -102,8 +102,8 @@ def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool 
         grid = reference.grid
     step = 1 if (regions.runs_from_base(grid) if from_base is None else from_base) else -1
     truth, guess = reference.voxels[::step], predicted.voxels[::step]
-    zones = regions.zones(np.count_nonzero(truth, axis=(1, 2)) > 0)
-    slices = {name: zones == name for name in regions.SECTIONS if is_stack}
+    sections = regions.extended_sections(np.count_nonzero(truth, axis=(1, 2)) > 0)
+    slices = {name: sections == name for name in regions.SECTIONS if is_stack}
     unmeasured = dict.fromkeys(METRICS, math.nan)
 
     if outcome != "contoured":

@@ -38,8 +38,13 @@ def bootstrap_interval(values: Values, subjects: Sequence[str]) -> list[float] |
     sums, counts = _totals_by_subject(values, subjects)
     if len(sums) < MIN_SUBJECTS:
         return None
-    drawn = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
+    drawn = resampled(len(sums))
     return np.percentile(sums[drawn].sum(axis=1) / counts[drawn].sum(axis=1), [2.5, 97.5]).tolist()
+
+
+def resampled(subjects: int, resamples: int = RESAMPLES) -> np.ndarray:
+    """Seeded draws of subjects' indices with replacement, a row for each resample."""
+    return np.random.default_rng(0).integers(subjects, size=(resamples, subjects))
 
 
 def subject_means(values: Values, subjects: Sequence[str]) -> np.ndarray:

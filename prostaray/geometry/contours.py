@@ -1,31 +1,24 @@
 """Closed contours in a slice, as (row, column) points."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
 
 from prostaray.geometry.mesh import unit
+from prostaray.geometry.metrics import bounding_box
 
 POINTS = 100
-# Clockwise on the page, starting to the right.
-_NEIGHBOURS = ((0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1))
+NUDGE = 1e-6 * np.array([[1, 2**0.5], [-1, -(2**0.5)], [2**0.5, -1], [-(2**0.5), 1]])
 
 
-def trace(mask: np.ndarray) -> np.ndarray:
-    """The outer edge of one face-connected region, clockwise on the page: the middle of every outer pixel side."""
-    padded = np.pad(mask, 1)
-    row, column = (int(index) for index in np.unravel_index(padded.argmax(), padded.shape))
-    start, side, points = (row, column, 6), 6, []
-    while True:
-        out, corner, ahead = (_NEIGHBOURS[(side + turn) % 8] for turn in range(3))
-        points.append((row + out[0] / 2, column + out[1] / 2))
-        if not padded[row + ahead[0], column + ahead[1]]:
-            side = (side + 2) % 8
-        elif padded[row + corner[0], column + corner[1]]:
-            row, column, side = row + corner[0], column + corner[1], (side - 2) % 8
-        else:
-            row, column = row + ahead[0], column + ahead[1]
-        if (row, column, side) == start:
-            return np.array(points) - 1
+def trace(mask: np.ndarray) -> list[np.ndarray]:
+    """The outlines of a 2D mask, through the middle of its pixels' sides. They run clockwise, and around holes not."""
+    from skimage import measure  # here, so that the networks need only torch, numpy and scipy
+
+    corner = np.array([side.start for side in bounding_box(mask)]) - 1 if mask.any() else 0
+    padded = np.pad(mask[bounding_box(mask)] if mask.any() else mask, 1)
+    return [closed[:-1] + corner for closed in measure.find_contours(padded, 0.5, positive_orientation="low")]
 
 
 def equally_spaced(contour: np.ndarray, count: int = POINTS, first: float = 0.0) -> np.ndarray:
@@ -39,7 +32,7 @@ def equally_spaced(contour: np.ndarray, count: int = POINTS, first: float = 0.0)
 
 def landmarks(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
     """100 points in millimetres, clockwise from straight above the region's centre."""
-    contour = ndimage.gaussian_filter1d(trace(mask), 1.5, axis=0, mode="wrap") * spacing_mm
+    contour = ndimage.gaussian_filter1d(max(trace(mask), key=len), 1.5, axis=0, mode="wrap") * spacing_mm
     offsets = contour[:, 1] - np.nonzero(mask)[1].mean() * spacing_mm[1]
     crossings = np.flatnonzero((offsets <= 0) & (np.roll(offsets, -1) > 0))
     top = crossings[contour[crossings, 0].argmin()]
@@ -52,8 +45,8 @@ def normals(contour: np.ndarray) -> np.ndarray:
     return unit(np.stack([-tangents[:, 1], tangents[:, 0]], 1))
 
 
-def fill(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The pixels whose centres a contour, given in array indices, winds around."""
+def winding_numbers(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """How often a contour, given in array indices, winds around each pixel's centre."""
     start, end = contour, np.roll(contour, -1, 0)
     rows = np.arange(shape[0])[:, None]
     row, edge = np.nonzero((start[:, 0] <= rows) != (end[:, 0] <= rows))
@@ -61,4 +54,29 @@ def fill(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     columns = start[edge, 1] + (row - start[edge, 0]) * run / rise
     steps = np.zeros((shape[0], shape[1] + 1), np.int8)
     np.add.at(steps, (row, np.clip(np.ceil(columns), 0, shape[1]).astype(int)), np.sign(rise).astype(np.int8))
-    return steps.cumsum(1, dtype=np.int8)[:, :-1] != 0
+    return steps.cumsum(1, dtype=np.int8)[:, :-1]
+
+
+def fill(contour: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The pixels whose centres lie inside a contour."""
+    return winding_numbers(contour, shape) != 0
+
+
+def fill_drawn(polygons: Sequence[np.ndarray], shape: tuple[int, ...], exclusive_or: bool = False) -> np.ndarray:
+    """The pixels whose centres lie inside or on polygons that another program drew.
+
+    A polygon inside another is a hole, and one that repeats another is passed over. Polygons that cross are joined,
+    unless they are to be combined by `exclusive_or`.
+    """
+    regions = {}
+    for polygon in polygons:
+        # Some programs trace through the centres of the outermost pixels; rounding must not lose those.
+        snapped = np.where(np.abs(polygon - polygon.round()) < 0.01, polygon.round(), polygon)
+        inside = np.any([winding_numbers(snapped + nudge, shape) % 2 for nudge in NUDGE], axis=0)
+        on_centres = snapped[((snapped % 1 == 0) & (snapped >= 0) & (snapped < shape)).all(axis=1)]
+        inside[tuple(on_centres.astype(int).T)] = True
+        regions[np.packbits(inside).tobytes()] = inside
+    filled = np.zeros(shape, bool)
+    for inside in sorted(regions.values(), key=np.count_nonzero, reverse=True):
+        filled[inside] = ~filled[inside] if exclusive_or else not filled[inside].all()
+    return filled

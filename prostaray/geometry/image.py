@@ -12,6 +12,7 @@ import numpy as np
 # Slices run to the head, rows to the back, columns to the patient's left.
 AXIAL_AXES = np.eye(3)[:, ::-1]
 PLANES = ("axial", "coronal", "sagittal")  # across each of those axes
+THICK_SLICE_RATIO = 1.5
 _ORDERS = np.array(list(permutations(range(3))))
 
 
@@ -35,6 +36,13 @@ class Grid:
     @property
     def voxel_ml(self) -> float | None:
         return float(np.prod(self.spacing_mm)) / 1000 if self.slice_step_known else None
+
+    @property
+    def plane(self) -> str | None:
+        """How the slices lie in the patient. None without a patient frame, or if no axis has markedly thick steps."""
+        spacing_mm = self.spacing_mm[self.reordering_to(AXIAL_AXES)[0]]
+        is_sliced = self.in_patient_frame and spacing_mm.max() > THICK_SLICE_RATIO * np.median(spacing_mm)
+        return PLANES[spacing_mm.argmax()] if is_sliced else None
 
     def reordering_to(self, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The order of array axes, and which of them then to reverse, that comes closest to `axes`."""

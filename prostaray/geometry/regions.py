@@ -16,10 +16,10 @@ def runs_from_base(grid: Grid) -> bool:
 
 def sections(has_gland: np.ndarray) -> list[str]:
     """Each slice's section, for slices ordered from the base; "" where there is no gland."""
-    return [str(name) if present else "" for name, present in zip(zones(has_gland), has_gland, strict=True)]
+    return [str(name) if present else "" for name, present in zip(extended_sections(has_gland), has_gland, strict=True)]
 
 
-def zones(has_gland: np.ndarray) -> np.ndarray:
+def extended_sections(has_gland: np.ndarray) -> np.ndarray:
     """Like `sections`, but base and apex run on to the image's ends, so that a contour beyond the gland has one too.
 
     What is left over from the thirds goes to the middle, so a gland of one or two slices has only a middle.

@@ -1,5 +1,6 @@
 """Reading volumes at points in millimetres, on any torch device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,7 +39,7 @@ class Volume:
         values = self.values[tuple(slice(a, b + 1) for a, b in zip(low, high, strict=True))]
         return Volume(np.array(values), self.spacing_mm, self.origin_mm + low * self.spacing_mm)
 
-    def resampled(self, spacing_mm: np.ndarray) -> "Volume":
+    def resampled(self, spacing_mm: Sequence[float] | np.ndarray) -> "Volume":
         """About this spacing over the same extent, low-pass filtered. Slices are only ever merged, never made up."""
         shape = np.maximum(np.rint(self.shape * self.spacing_mm / spacing_mm), 1).astype(int)
         shape[0] = min(shape[0], self.shape[0])

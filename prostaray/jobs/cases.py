@@ -1,13 +1,18 @@
 """The labelled cases of a data set, as every command takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from prostaray.data.cases import DEFAULT_GROUPS, Case
 from prostaray.data.cohorts.case_tables import column_name
+from prostaray.data.cohorts.checks import CaseFacts, inspect_case
 from prostaray.data.cohorts.datasets import find_cases
-from prostaray.data.options import ReadOptions
+from prostaray.data.options import ReadOptions, split_words
+from prostaray.distributed.mapping import in_threads
 from prostaray.errors import InputError
+from prostaray.models.methods import Method
+from prostaray.progress import tracked
 from prostaray.runs.results.records import is_model_output
 from prostaray.storage.location import Location
 
@@ -42,6 +47,21 @@ def for_reporting(cases: Sequence[Case], group_by: Sequence[str]) -> list[Case]:
     ]
 
 
-def parse_columns(listed: Sequence[str]) -> tuple[str, ...]:
+def parse_columns(listed: str | Sequence[str]) -> tuple[str, ...]:
     """Headings as the user typed them, separated by commas."""
-    return tuple(dict.fromkeys(column_name(name) for text in listed for name in text.split(",") if name.strip()))
+    return tuple(map(column_name, split_words(listed)))
+
+
+def inspect_cases(cases: Sequence[Case], method: Method | None, specification: Any) -> Iterator[tuple[CaseFacts, Any]]:
+    """Reads each case, and yields its facts and what the method keeps of it. What that refuses is among the errors."""
+
+    def inspect(case: Case) -> tuple[CaseFacts, Any]:
+        found = inspect_case(case, method)
+        if method and found.image and found.mask and not found.facts.errors:
+            try:
+                return found.facts, method.prepare(found.image, found.mask, specification)
+            except InputError as error:
+                found.facts.errors.append(f"{case.image}: {error}")
+        return found.facts, None
+
+    return tracked("Reading cases", in_threads(inspect, cases), len(cases))

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+MOST_SHARPENING = 0.7
 _NOISE_POOL = 1 << 22
 
 
@@ -15,7 +16,7 @@ def _ramps(knots: int, size: int, device: torch.device) -> Tensor:
     return F.interpolate(torch.eye(knots, device=device)[None], size, mode="linear", align_corners=True)[0]
 
 
-def spread(knots: np.ndarray, shape: tuple[int, ...], device: torch.device) -> Tensor:
+def upsampled(knots: np.ndarray, shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Linear interpolation of (channel, *knots) to (channel, *shape), an axis at a time: ten times F.interpolate."""
     field = torch.as_tensor(knots, dtype=torch.float32, device=device)
     for size in shape:
@@ -40,7 +41,7 @@ def noise_like(values: Tensor, rng: np.random.Generator) -> Tensor:
 def blurred_or_sharpened(slices: Tensor, rng: np.random.Generator) -> Tensor:
     padded = F.pad(slices, (1, 1, 1, 1), mode="replicate")
     rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
-    return slices.lerp((rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9, rng.uniform(-0.7, 1))
+    return slices.lerp((rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9, rng.uniform(-MOST_SHARPENING, 1))
 
 
 def rotation_2d(angle: float) -> np.ndarray:

@@ -1,15 +1,13 @@
 """What is chosen from the machine: device, precision, memory allocation."""
 
 import ctypes
-import os
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Literal
 
 import torch
 
-Precision = Literal["auto", "bfloat16", "float32"]
+from prostaray.models.settings import Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -32,10 +30,6 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
 def autocast(device: torch.device, precision: Precision = "auto") -> AbstractContextManager[object]:
     mixed = resolve_precision(precision, device) == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -8,7 +8,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from prostaray.models.stage import Average
 
 
-class Unit(nn.Sequential):
+class ConvBlock(nn.Sequential):
     """Convolution, batch normalisation and ReLU, in as many dimensions as `kernel` has."""
 
     def __init__(
@@ -31,7 +31,7 @@ class Residual(nn.Sequential):
 def fused(network: nn.Module) -> nn.Module:
     """For inference: each normalisation folded into the convolution before it."""
     for unit in network.modules():
-        if isinstance(unit, Unit):
+        if isinstance(unit, ConvBlock):
             unit[0], unit[1] = fuse_conv_bn_eval(unit[0], unit[1]), nn.Identity()  # type: ignore[type-var, arg-type]
     return network
 

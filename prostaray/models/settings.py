@@ -1,9 +1,11 @@
 """The base of all typed configuration. Plain dataclasses, so that models need no validation library."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 Preset = Literal["tiny", "cpu", "gpu", "paper"]
+Precision = Literal["auto", "bfloat16", "float32"]
 
 
 class Settings:
@@ -13,6 +15,15 @@ class Settings:
 def bounded(default: Any, **limits: float) -> Any:
     """A field whose limits (gt, ge, le, multiple_of) are checked when configuration is read."""
     return field(default=default, metadata=limits)
+
+
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested mappings, with its keys joined by dots."""
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
-"""Results that an interrupted run need not compute again, as JSON. They are dropped when the run is finished."""
+"""Results that an interrupted or repeated command need not compute again, as JSON."""
 
 import base64
-import hashlib
 import io
 from typing import Annotated, Generic, TypeVar
 
@@ -9,6 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, PlainSerializer, PlainValidator, TypeAdapter, ValidationError
 
 from prostaray import __version__
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
 Entry = TypeVar("Entry")
@@ -28,25 +28,26 @@ def _array_from_text(text: str) -> np.ndarray:
 Array = Annotated[np.ndarray, PlainValidator(_array_from_text), PlainSerializer(_array_as_text)]
 
 
-class Ledger(Generic[Entry]):
-    def __init__(self, folder: Location, kind: type[Entry]) -> None:
+class ResultCache(Generic[Entry]):
+    """Entries by name, a file each. Without a folder, nothing is kept."""
+
+    def __init__(self, folder: Location | None, kind: type[Entry]) -> None:
         # In a tuple, because pydantic takes no configuration for a bare dataclass.
         self._folder, self._adapter = folder, TypeAdapter(tuple[kind], config=_JSON)  # type: ignore[valid-type]
-        self._earlier = set(folder.files())
+        self._earlier = {file.name: file for file in folder.files()} if folder else {}
 
     def get(self, name: str) -> Entry | None:
-        """None also for an entry that is damaged, or another release's."""
+        """An earlier command's entry. None also for one that is damaged, or another release's."""
         try:
-            return (
-                self._adapter.validate_json(self._file(name).read_bytes())[0]
-                if self._file(name) in self._earlier
-                else None
-            )
-        except ValidationError:
+            return self._adapter.validate_json(self._earlier[_file_name(name)].read_bytes())[0]
+        except (KeyError, ValidationError):
             return None
 
     def put(self, name: str, entry: Entry) -> None:
-        self._file(name).write_bytes(self._adapter.dump_json((entry,)))
+        """Stores the entry for a later command."""
+        if self._folder:
+            (self._folder / _file_name(name)).write_bytes(self._adapter.dump_json((entry,)))
 
-    def _file(self, name: str) -> Location:
-        return self._folder / f"{hashlib.sha256(f'{__version__} {name}'.encode()).hexdigest()[:16]}.json"
+
+def _file_name(name: str) -> str:
+    return f"{digest(__version__, name)}.json"

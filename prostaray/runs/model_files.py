@@ -1,6 +1,5 @@
 """A trained model on disk: model.safetensors and model.json. Nothing is ever unpickled."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -9,76 +8,98 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from pydantic import TypeAdapter
-from safetensors import SafetensorError
 
 from prostaray import __version__
-from prostaray.data.cases import Method
-from prostaray.data.structures import GLAND
-from prostaray.errors import InputError, require_known_format
+from prostaray.errors import InputError
 from prostaray.models.hardware import best_device, keep_freed_memory
-from prostaray.models.mr.segmenter import MrSegmenter
-from prostaray.models.mr.settings import MrSettings
+from prostaray.models.methods import Method, method_of
 from prostaray.models.segmentation import Segmenter
+from prostaray.models.settings import flattened
 from prostaray.models.stage import Weights, with_prefix, with_prefix_removed
-from prostaray.models.trus.segmenter import TrusSegmenter
-from prostaray.models.trus.settings import TrusSettings
+from prostaray.runs import format_1
+from prostaray.runs.config import MethodRecord, validated
+from prostaray.runs.stored import DESCRIPTION, kind_of, read_stored, write_stored
+from prostaray.storage.hashes import digest, sha256
 from prostaray.storage.location import Location
 
-FORMAT_VERSION = 1
-DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+WEIGHTS = "model.safetensors"
 PACKAGED = Location.parse(Path(__file__).parent / "packaged")
 
 
-@dataclass(frozen=True, eq=False)
+class Description(MethodRecord):
+    """The content of model.json."""
+
+    written_by: str = f"prostaray {__version__}"
+    folds: int
+    weights_sha256: str
+    trained_on: list[str]
+
+    @staticmethod
+    def read_settings(method: Method, tree: Any) -> Any:
+        """Only the method's own."""
+        return validated(method.settings, tree)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    settings: MrSettings | TrusSettings
+    """An ensemble with all that it needs to segment."""
+
+    settings: Any  # the method's own
+    specification: Any
     members: Sequence[Weights]  # one a fold
     shared: Weights = field(default_factory=dict)
-    modalities: frozenset[str] = frozenset()  # DICOM's names for what it was trained on, where that is known
     trained_on: frozenset[str] = frozenset()  # Image.digest of every scan that it was fitted or tuned on
-    structure: str = GLAND  # what its masks show
 
     @property
     def method(self) -> Method:
-        return "mr" if isinstance(self.settings, MrSettings) else "trus"
+        """The method's record."""
+        return method_of(self.settings)
 
     @cached_property
     def segmenter(self) -> Segmenter:
+        """The networks, built on this machine's best device."""
         keep_freed_memory()
-        if isinstance(self.settings, MrSettings):
-            return MrSegmenter(self.settings, self.members, best_device())
-        return TrusSegmenter(self.settings, self.members, self.shared, best_device())
+        return self.method.segmenter(self.settings, self.specification, self.members, self.shared, best_device())
 
     @cached_property
     def fingerprint(self) -> str:
-        return _sha256(repr(self.settings).encode() + self._weights_bytes())[:16]
+        """Names the weights and values. A setting of a later release does not count while it is at its default."""
+        own, defaults = (
+            dict(flattened(json.loads(json.dumps({"settings": asdict(one), "specification": asdict(other)}))))
+            for one, other in [
+                (self.settings, self.specification),
+                (self.method.settings(), self.method.specification()),
+            ]
+        )
+        defaults |= dict(flattened(format_1.values(self.method.name)))
+        return digest({key: value for key, value in own.items() if value != defaults.get(key)}, self.weights_bytes())
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Networks are built where they run, on that machine's device.
-        return {name: value for name, value in vars(self).items() if name != "segmenter"}
-
-    def save(self, folder: Location) -> None:
-        content = self._weights_bytes()
-        description = {
-            "format_version": FORMAT_VERSION,
-            "written_by": f"prostaray {__version__}",
-            "method": self.method,
-            "folds": len(self.members),
-            "weights_sha256": _sha256(content),
-            "modalities": sorted(self.modalities),
-            "structure": self.structure,
-            "settings": asdict(self.settings),
-            "trained_on": sorted(self.trained_on),
-        }
-        (folder / WEIGHTS).write_bytes(content)
-        (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
-
-    def _weights_bytes(self) -> bytes:
+    def weights_bytes(self) -> bytes:
+        """The content of model.safetensors."""
         tensors = with_prefix("shared", self.shared)
         for index, weights in enumerate(self.members):
             tensors |= with_prefix(f"fold{index}", weights)
         return safetensors.torch.save({name: value.contiguous() for name, value in tensors.items()})
+
+    def save(self, folder: Location) -> None:
+        """Writes both files."""
+        (folder / WEIGHTS).write_bytes(content := self.weights_bytes())
+        description = Description(
+            method=self.method.name,
+            settings=self.settings,
+            specification=self.specification,
+            folds=len(self.members),
+            weights_sha256=sha256(content),
+            trained_on=sorted(self.trained_on),
+        )
+        write_stored(description, folder / DESCRIPTION)
+
+    def __repr__(self) -> str:
+        return f"<{self.method.name} model {self.fingerprint} of {len(self.members)} folds>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Networks are built where they run, on that machine's device.
+        return {name: value for name, value in vars(self).items() if name != "segmenter"}
 
 
 def compact(weights: Weights) -> Weights:
@@ -87,33 +108,21 @@ def compact(weights: Weights) -> Weights:
 
 
 def load_model(location: Location) -> Model:
-    """From a run, its model folder, or either file in that."""
+    """Reads the model of a run, of a model folder, or of either file in that."""
     folder = location.parent if location.name in (DESCRIPTION, WEIGHTS) else location
-    if (folder / "model" / DESCRIPTION).exists():
-        folder = folder / "model"
+    folder = folder / "model" if kind_of(folder / "model") == "model" else folder
     if not ((folder / DESCRIPTION).exists() and (folder / WEIGHTS).exists()):
         raise InputError(
             f"{location} holds no model. Give a finished run, or a folder with {DESCRIPTION} and {WEIGHTS}."
         )
-    try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-        require_known_format(description["format_version"], FORMAT_VERSION, folder)
-        content = (folder / WEIGHTS).read_bytes()
-        if _sha256(content) != description["weights_sha256"]:
-            raise ValueError(f"{WEIGHTS} is not the file that {DESCRIPTION} describes")
-        tensors = safetensors.torch.load(content)
-        kind = {"mr": MrSettings, "trus": TrusSettings}[description["method"]]
-        return Model(
-            TypeAdapter(kind).validate_python(description["settings"]),
-            [with_prefix_removed(f"fold{index}", tensors) for index in range(description["folds"])],
-            with_prefix_removed("shared", tensors),
-            frozenset(description["modalities"]),
-            frozenset(description["trained_on"]),
-            description.get("structure", GLAND),
-        )
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise InputError(f"The model in {folder} is damaged ({error}). Copy both of its files again.") from error
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    cure = "Copy both of the model's files again."
+    described, content = (
+        read_stored(folder / DESCRIPTION, Description, cure, format_1.upgrade),
+        (folder / WEIGHTS).read_bytes(),
+    )
+    if sha256(content) != described.weights_sha256:
+        raise InputError(f"{folder / WEIGHTS} is damaged, or not the file that {DESCRIPTION} describes. {cure}")
+    tensors = safetensors.torch.load(content)
+    members = [with_prefix_removed(f"fold{index}", tensors) for index in range(described.folds)]
+    shared = with_prefix_removed("shared", tensors)
+    return Model(described.settings, described.specification, members, shared, frozenset(described.trained_on))

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from prostaray.errors import InputError
 
+Address = str | os.PathLike  # a path, or an address such as s3://bucket/folder
 PARTIAL_PREFIX = ".partial-"
 REMOTE_BUFFER_BYTES = 1 << 20
 
@@ -30,7 +31,7 @@ class Location:
     member: str = ""  # of the zip archive at `path`, which acts as one flat folder and is only ever read
 
     @staticmethod
-    def parse(address: "str | os.PathLike[str]") -> "Location":
+    def parse(address: Address) -> "Location":
         """Takes a local path, or an address such as s3://bucket/folder."""
         scheme, separator, rest = os.fspath(address).partition("://")
         if not separator or scheme == "file":

@@ -1,6 +1,5 @@
-"""One writer a run. A killed writer never holds up the next."""
+"""One writer a folder. A killed writer never holds up the next."""
 
-import fcntl
 import json
 import os
 import socket
@@ -8,45 +7,48 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
+from filelock import BaseFileLock, FileLock, Timeout
 
 from prostaray.errors import InputError
 from prostaray.storage.location import Location
 
-LOCK = ".lock"
+LOCK, LEASE = ".lock", ".lock.lease"
 BEAT_SECONDS, SILENT_BEATS = 1.0, 5
 
 
-def locked(folder: Location) -> AbstractContextManager[Callable[[], None]]:
-    """Gives a function that raises if the run has since been taken over."""
-    return _system_lock(folder) if folder.is_local else _lease(folder / LOCK)
+def file_lock(file: Path) -> BaseFileLock:
+    """A lock that the system frees when its holder dies. Taking it raises OSError on a disk that has no such locks."""
+    return FileLock(file, fallback_to_soft=False, preserve_lock_file=True)
+
+
+@contextmanager
+def locked(folder: Location) -> Iterator[Callable[[], None]]:
+    """Takes a run for this process, or refuses. Gives a function that raises if the run has since been taken over."""
+    with ExitStack() as stack:
+        if folder.is_local:
+            try:
+                stack.enter_context(file_lock(Path(folder.path, LOCK)).acquire(blocking=False))
+            except Timeout:
+                raise _busy(folder) from None
+            except (OSError, NotImplementedError):  # Lustre and NFS may be mounted without locks
+                pass
+            else:
+                yield lambda: None
+                return
+        yield stack.enter_context(_lease(folder / LEASE))
+
+
+def exclusive(folder: Location) -> AbstractContextManager[Any]:
+    """Waits until no other process holds this folder's lock. Object stores have no locks."""
+    return FileLock(Path(folder.path, LOCK)) if folder.is_local else nullcontext()
 
 
 def _busy(folder: Location) -> InputError:
     return InputError(f"Another job is writing {folder}. Wait for it, stop it, or choose another --out.")
-
-
-@contextmanager
-def _system_lock(folder: Location) -> Iterator[Callable[[], None]]:
-    try:
-        os.makedirs(folder.path, exist_ok=True)
-        file = Path(folder.path, LOCK).open("a")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another --out.") from error
-    with file:
-        leased: AbstractContextManager[Callable[[], None]] = nullcontext(lambda: None)
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _busy(folder) from None
-        except OSError:  # Lustre and NFS may be mounted without locks
-            leased = _lease(folder / LOCK)
-        with leased as check:
-            yield check
 
 
 @contextmanager
@@ -70,6 +72,8 @@ def _lease(file: Location) -> Iterator[Callable[[], None]]:
 
     me = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "process": os.getpid()}
     done, lost = threading.Event(), threading.Event()
+    import psutil
+
     holder = read()
     if holder and (holder["host"] != me["host"] or psutil.pid_exists(holder["process"])):
         for _ in range(SILENT_BEATS):

@@ -1,7 +1,6 @@
 """A model folder as an MLflow model, and back."""
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,14 +14,25 @@ from mlflow.exceptions import MlflowException
 import prostaray
 from prostaray.errors import InputError
 from prostaray.storage.location import Location
-from prostaray.tracking.store import quiet_mlflow
+from prostaray.tracking.store import EMBEDDED_ARTIFACTS, quiet_mlflow, sqlite_file, without_passwords
 
 ENSEMBLE = "ensemble"
 # What segmenting needs. Not read from the package's metadata, because a Ray job runs it without installing it.
-LIBRARIES = ("mlflow", "numpy", "pyarrow", "pydantic", "safetensors", "scikit-image", "scipy", "SimpleITK", "torch")
+LIBRARIES = (
+    "filelock",
+    "mlflow",
+    "numpy",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "scikit-image",
+    "scipy",
+    "SimpleITK",
+    "torch",
+)
 
 
-def save_model(model_folder: Location, target: Path) -> None:
+def save_model(model_folder: Location, target: Location) -> None:
     """A pyfunc model with this package's source inside, so that it runs where prostaray is not installed."""
     with tempfile.TemporaryDirectory() as scratch:
         ensemble = Location(scratch) / ENSEMBLE
@@ -34,7 +44,7 @@ def save_model(model_folder: Location, target: Path) -> None:
             ignore=shutil.ignore_patterns("__pycache__", "*.safetensors", ".*"),
         )
         mlflow.pyfunc.save_model(
-            str(target),
+            target.path,
             python_model=str(Path(__file__).with_name("model_code.py")),
             artifacts={ENSEMBLE: str(ensemble)},
             code_paths=[str(source)],
@@ -51,7 +61,7 @@ def fetch_model(uri: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         try:
             with quiet_mlflow():
-                fetched = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
+                fetched = mlflow.artifacts.download_artifacts(_as_moved(uri), dst_path=scratch)
         except (MlflowException, OSError) as error:
             raise InputError(
                 f"Cannot fetch {uri}: {without_passwords(error)} Check the address and MLFLOW_TRACKING_URI."
@@ -62,8 +72,22 @@ def fetch_model(uri: str) -> Iterator[Path]:
         yield folder
 
 
-def without_passwords(error: Exception) -> str:
-    return re.sub(r"://[^/\s]*@", "://", str(error))[:300]
+def _as_moved(uri: str) -> str:
+    """MLflow stores absolute addresses, so the model of an embedded store is looked for beside that store."""
+    client, (_, name, version) = mlflow.MlflowClient(), (*uri.split("/", 2), "", "")[:3]
+    database = sqlite_file(client.tracking_uri)
+    if not database or not (version.isdecimal() or (uri.startswith("runs:") and version == "model")):
+        return uri
+    if version.isdecimal():
+        stored = [client.get_model_version_download_uri(name, version)]
+    else:
+        run = client.get_run(name).info
+        stored = [
+            one.artifact_location
+            for one in client.search_logged_models([run.experiment_id], f"source_run_id = '{run.run_id}'")
+        ]
+    beside = [database.with_name("artifacts") / one.rpartition(EMBEDDED_ARTIFACTS)[2] for one in stored[:1]]
+    return next((folder.as_uri() for folder in beside if folder.is_dir()), uri)
 
 
 def _requirements() -> list[str]:

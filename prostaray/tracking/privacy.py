@@ -24,6 +24,8 @@ def shareable(file: Location) -> bytes:
         return file.read_bytes()
     content = json.loads(file.read_bytes())
     _numbered(list(content.get("data", {}).get("cases", {}).values()))
+    if "data" in content:
+        content["data"]["address"] = str(Location.parse(content["data"]["address"]))  # without its credentials
     # Format 1 grouped by every column.
     shown = {*DEFAULT_GROUPS, *content.get("group_by", ())}
     for group in content.get("groups", {}).values():

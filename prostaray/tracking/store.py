@@ -1,17 +1,19 @@
-"""Where MLflow records go: the store that MLFLOW_TRACKING_URI names, or one embedded in the run folder."""
+"""The store that MLFLOW_TRACKING_URI names, or else one embedded in the run folder."""
 
 import logging
 import os
-import sqlite3
+import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from mlflow import MlflowClient
 from sqlalchemy import URL, make_url
 
+from prostaray.library_settings import environment
 from prostaray.storage.location import Location
 
 # MLflow takes these only from the environment. A value that the user set stands.
@@ -23,106 +25,88 @@ SETTINGS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_UV_AUTO_DETECT": "false",  # it would copy the working directory's project files into a model
 }
-ARTIFACT_ADDRESSES = {
-    "experiments": ("artifact_location",),
-    "runs": ("artifact_uri",),
-    "logged_models": ("artifact_location",),
-    "model_versions": ("source", "storage_location"),
-}
+EMBEDDED_ARTIFACTS = "/mlflow/artifacts/"
 
 
 @contextmanager
 def quiet_mlflow() -> Iterator[None]:
-    added = {name: value for name, value in SETTINGS.items() if name not in os.environ}
+    """Keeps MLflow from printing, and from waiting minutes for a server."""
     levels = {logger: logger.level for logger in map(logging.getLogger, ("mlflow", "alembic"))}
-    os.environ.update(added)
     for logger in levels:
         logger.setLevel(logging.CRITICAL)
     try:
-        yield
+        with environment({name: os.environ.get(name, value) for name, value in SETTINGS.items()}):
+            yield
     finally:
-        for name in added:
-            os.environ.pop(name, None)
         for logger, level in levels.items():
             logger.setLevel(level)
 
 
 class Store:
-    def __init__(self, uri: str) -> None:
-        self.uri = uri
+    """A folder's store. SQLite needs a local file, so one inside an object store is copied to `scratch`."""
+
+    def __init__(self, folder: Location, scratch: str) -> None:
+        self.uri = os.environ.get("MLFLOW_TRACKING_URI")
+        self._database, self._artifacts = folder / "mlflow/mlflow.db", folder / "mlflow/artifacts"
+        self._local = Path(self._database.path) if folder.is_local else Path(scratch, "mlflow.db")
 
     @cached_property
     def client(self) -> MlflowClient:
-        return MlflowClient(self.uri)
+        """Opens the store, and makes an embedded one if there is none."""
+        if not (self.uri or self._database.exists()):
+            self._database.write_bytes(_empty_database())
+        if not (self.uri or self._database.is_local):
+            self._local.write_bytes(self._database.read_bytes())
+        return MlflowClient(self.uri or sqlite_uri(self._local))
 
-    @property
-    def artifact_root(self) -> str | None:
-        """A server has its own. For a bare SQLite file MLflow would take the working directory."""
-        if not self.uri.startswith("sqlite:"):
-            return None
-        return Path(make_url(self.uri).database or "").absolute().with_name("mlartifacts").as_uri()
+    def experiment_id(self) -> str:
+        """Finds or makes the experiment. MLflow cannot change where artifacts go, so a moved folder gets a new one."""
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "prostaray"
+        if found := self.client.get_experiment_by_name(name):
+            if self.uri or Location.parse(unquote(found.artifact_location)).identity == self._artifacts.identity:
+                return found.experiment_id
+            self.client.rename_experiment(found.experiment_id, f"{name}, before move {found.experiment_id}")
+        if not self.uri:
+            root = Path(self._artifacts.path).as_uri() if self._artifacts.is_local else str(self._artifacts)
+            return self.client.create_experiment(name, root)
+        # A server has its own place for artifacts. For a bare SQLite file MLflow would take the working directory.
+        database = sqlite_file(self.uri)
+        return self.client.create_experiment(name, database.with_name("mlartifacts").as_uri() if database else None)
 
-    def put(self, files: Path, address: str, upload: Callable[[str], object]) -> None:
+    def put(self, files: Location, address: str, upload: Callable[[str], object]) -> None:
         """Copies a folder's files to an artifact address; `upload` is MLflow's way there."""
-        upload(str(files))
+        if self.uri:
+            upload(files.path)
+            return
+        # Not through MLflow, which would need each cloud's own client library and would not write atomically.
+        for file in files.files():
+            target = self._artifacts / (address.rpartition(EMBEDDED_ARTIFACTS)[2] + file.path.removeprefix(files.path))
+            target.write_bytes(file.read_bytes())
 
     def save(self) -> None:
         """Ends a round of changes."""
-
-
-class EmbeddedStore(Store):
-    """SQLite needs a local file, so in an object store it works on a copy in `scratch`."""
-
-    def __init__(self, home: Location, scratch: Path) -> None:
-        self._database = home / "mlflow.db"
-        self._artifacts = home / "artifacts"
-        self._local = Path(self._database.path) if home.is_local else scratch / "mlflow.db"
-        super().__init__(sqlite_uri(self._local))
-
-    @cached_property
-    def client(self) -> MlflowClient:
-        if not self._database.exists():
-            self._database.write_bytes(_empty_database())
-        if not self._database.is_local:
-            self._local.write_bytes(self._database.read_bytes())
-        client = MlflowClient(self.uri)
-        self._follow_move()
-        return client
-
-    @property
-    def artifact_root(self) -> str:
-        return Path(self._artifacts.path).as_uri() if self._artifacts.is_local else str(self._artifacts)
-
-    def put(self, files: Path, address: str, upload: Callable[[str], object]) -> None:
-        # Not through MLflow, which would need each cloud's own client library and would not write atomically.
-        target = self._artifacts / address.removeprefix(self.artifact_root).lstrip("/")
-        for file in Location(str(files)).files():
-            (target / Path(file.path).relative_to(files).as_posix()).write_bytes(file.read_bytes())
-
-    def save(self) -> None:
-        if not self._database.is_local:
+        if not (self.uri or self._database.is_local):
             self._database.write_bytes(self._local.read_bytes())
-
-    def _follow_move(self) -> None:
-        """MLflow keeps absolute artifact addresses and has no call to change them."""
-        with closing(sqlite3.connect(self._local)) as database, database:
-            roots = (
-                "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlflow/artifacts'"
-            )
-            for (old,) in database.execute(roots).fetchall():
-                for table, columns in ARTIFACT_ADDRESSES.items() if old != self.artifact_root else ():
-                    changes = ", ".join(f"{column} = replace({column}, :old, :new)" for column in columns)
-                    database.execute(f"UPDATE {table} SET {changes}", {"old": old, "new": self.artifact_root})
 
 
 def sqlite_uri(file: Path) -> str:
+    """The tracking address of a SQLite file."""
     return URL.create("sqlite", database=str(file)).render_as_string()
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """The file of a tracking address, if it is SQLite's."""
+    return Path(make_url(uri).database or "").absolute() if uri.startswith("sqlite:") else None
+
+
+def without_passwords(error: Exception) -> str:
+    """MLflow's message, which may quote the server's address."""
+    return re.sub(r"://[^/\s]*@", "://", str(error))[:300]
 
 
 @cache
 def _empty_database() -> bytes:
     """Made aside, because MLflow's migrations take seconds and a store that is killed among them never opens again."""
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "mlflow.db")
-        MlflowClient(sqlite_uri(file)).search_experiments()
+        MlflowClient(sqlite_uri(file := Path(folder, "mlflow.db"))).search_experiments()
         return file.read_bytes()

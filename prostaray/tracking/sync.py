@@ -1,118 +1,135 @@
-"""Brings an MLflow store up to a record. It sends only what the store lacks, so it can be cut off and repeated."""
+"""Bring an MLflow store up to date with a folder. Only what it lacks is sent, so this can be cut off and repeated."""
 
-import os
+import json
 import tempfile
+import threading
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
-from mlflow.entities import LoggedModelOutput, LoggedModelStatus, Metric, Param, RunTag
-from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput, LoggedModelStatus, Metric, Param, Run, RunTag
 
+from prostaray.progress import say
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
+from prostaray.tracking.contents import PARENT, Contents, contents_of
 from prostaray.tracking.model import save_model
 from prostaray.tracking.privacy import shareable
-from prostaray.tracking.record import PARENT, Record, RunRecord
-from prostaray.tracking.store import Store
+from prostaray.tracking.store import Store, quiet_mlflow, without_passwords
 
+IDENTITY = "mlflow/record.json"  # holds the id that tags the folder's MLflow runs, to find them again
 RECORD_TAG, PART_TAG, DIGEST_TAG = "prostaray.record", "prostaray.part", "prostaray.digest"
-MODEL, REPORT = "model", "report.html"
-LONGEST_PARAM = 6000
+RESULT_FILES = ("config.json", "metrics.csv", "metrics.parquet", "slices.csv", "summary.json", "report.html")
+EVERY_S, CLOSING_WAIT_S = 10.0, 120.0
+INTERRUPTED_WAIT_S = 5.0  # a spot machine gives little notice
 
 
-class Synchroniser:
-    def __init__(self, store: Store, folder: Location, send_pictures: bool) -> None:
-        self._store, self._folder, self._send_pictures = store, folder, send_pictures
-        self._experiment_id = ""
-        self._run_ids: dict[str, str] = {}
-        self._sent: dict[str, RunRecord] = {}
+@contextmanager
+def tracking(folder: Location, send_pictures: bool = False) -> Iterator[None]:
+    """Synchronises from a thread while the block runs, and once more at its end. No failure stops the work."""
+    status, closing, failures = "RUNNING", threading.Event(), [False]
 
-    def push(self, record: Record) -> None:
-        changed = {part: run for part, run in record.runs.items() if self._sent.get(part) != run}
-        if not changed:
-            return
+    def keep_synchronising() -> None:
+        while True:
+            is_last = closing.is_set()
+            try:
+                synchronise(folder, store, status, send_pictures)
+                failures.append(False)
+            except Exception as error:
+                if not failures[-1]:
+                    say(f"Warning: cannot log to MLflow; the work goes on. {without_passwords(error)}")
+                failures.append(True)
+            if is_last:
+                return
+            closing.wait(EVERY_S)
+
+    if not (folder / IDENTITY).exists():
+        (folder / IDENTITY).write_text(json.dumps({"id": uuid.uuid4().hex}))
+    with quiet_mlflow(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        store, thread = Store(folder, scratch), threading.Thread(target=keep_synchronising, name="mlflow", daemon=True)
+        thread.start()
         try:
-            if not self._run_ids:
-                self._find_runs(record.id)
-            for part, run in changed.items():
-                if part not in self._run_ids:
-                    self._create_run(record.id, part, run.name)
-                self._update_run(part, run, record.model)
-                self._sent[part] = run
-            self._store.save()
-        except Exception:
-            # A request that failed may have arrived all the same: ask the store next time.
-            self._run_ids, self._sent = {}, {}
+            yield
+        except BaseException as error:
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
             raise
+        finally:
+            closing.set()
+            thread.join(INTERRUPTED_WAIT_S if status == "KILLED" else CLOSING_WAIT_S)
+            if thread.is_alive() or failures[-1]:
+                say("Warning: MLflow's record is incomplete. Run the same command again to complete it.")
 
-    def _find_runs(self, record_id: str) -> None:
-        client = self._store.client
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "prostaray"
-        found = client.get_experiment_by_name(name)
-        self._experiment_id = (
-            found.experiment_id if found else client.create_experiment(name, self._store.artifact_root)
-        )
-        runs = client.search_runs([self._experiment_id], f"tags.`{RECORD_TAG}` = '{record_id}'", max_results=50_000)
-        self._run_ids = {run.data.tags[PART_TAG]: run.info.run_id for run in runs}
 
-    def _create_run(self, record_id: str, part: str, name: str) -> None:
-        tags = {RECORD_TAG: record_id, PART_TAG: part}
-        if part != PARENT:
-            tags[MLFLOW_PARENT_RUN_ID] = self._run_ids[PARENT]
-        self._run_ids[part] = self._store.client.create_run(self._experiment_id, tags=tags, run_name=name).info.run_id
+def synchronise(folder: Location, store: Store, status: str, send_pictures: bool) -> None:
+    """`status` is that of an unfinished folder's runs. All figures and statuses go before any artifact."""
+    (wanted, finished), identity = contents_of(folder), json.loads((folder / IDENTITY).read_bytes())["id"]
+    client, experiment_id = store.client, store.experiment_id()
+    try:
+        found = client.search_runs([experiment_id], f"tags.`{RECORD_TAG}` = '{identity}'", max_results=50_000)
+        runs = {run.data.tags[PART_TAG]: run for run in found}
+        for part, contents in wanted.items():
+            if part not in runs:
+                parent = {} if part == PARENT else {"mlflow.parentRunId": runs[PARENT].info.run_id}
+                tags = {RECORD_TAG: identity, PART_TAG: part, **parent}
+                runs[part] = client.create_run(experiment_id, tags=tags, run_name=contents.name)
+            _update(client, runs[part], contents, "FINISHED" if finished else status)
+        if finished:
+            _send_files(store, runs[PARENT], folder, send_pictures or not store.uri)
+            if (folder / "model").files():
+                _send_model(store, runs[PARENT], folder / "model")
+    finally:
+        store.save()
 
-    def _update_run(self, part: str, run: RunRecord, model_folder: str) -> None:
-        client, run_id = self._store.client, self._run_ids[part]
-        held = client.get_run(run_id)
-        now_ms = int(time.time() * 1000)
 
-        metrics = [
-            Metric(key, value, now_ms, 0) for key, value in run.metrics.items() if held.data.metrics.get(key) != value
-        ]
-        for key, points in run.curves.items():
-            if part in self._sent:
-                steps = set(self._sent[part].curves.get(key, ()))
-            else:
-                steps = {metric.step for metric in client.get_metric_history(run_id, key)}
-            metrics += [Metric(key, value, now_ms, step) for step, value in points.items() if step not in steps]
-        wanted = {key: value[:LONGEST_PARAM] for key, value in run.params.items()}
-        params = [Param(key, value) for key, value in wanted.items() if key not in held.data.params]
-        # MLflow never changes a parameter.
-        tags = [
-            RunTag(f"changed.{key}", value)
-            for key, value in wanted.items()
-            if held.data.tags.get(f"changed.{key}", held.data.params.get(key, value)) != value
-        ]
-        client.log_batch(run_id, metrics, params, tags, synchronous=True)
+def _update(client: MlflowClient, run: Run, contents: Contents, status: str) -> None:
+    held, run_id, now_ms = run.data, run.info.run_id, int(time.time() * 1000)
+    metrics = [
+        Metric(key, value, now_ms, 0) for key, value in contents.metrics.items() if held.metrics.get(key) != value
+    ]
+    for key, points in contents.curves.items():
+        if held.metrics.get(key) != points[-1][1]:
+            steps = {metric.step for metric in client.get_metric_history(run_id, key)}
+            metrics += [Metric(key, value, now_ms, step) for step, value in points if step not in steps]
+    params = [Param(key, value) for key, value in contents.params.items() if key not in held.params]
+    # MLflow never changes a parameter.
+    tags = [
+        RunTag(f"changed.{key}", value)
+        for key, value in contents.params.items()
+        if held.tags.get(f"changed.{key}", held.params.get(key, value)) != value
+    ]
+    client.log_batch(run_id, metrics, params, tags, synchronous=True)
+    if run.info.status != status:
+        (client.update_run if status == "RUNNING" else client.set_terminated)(run_id, status)
 
-        for name, digest in run.artifacts.items():
-            if held.data.tags.get(f"{DIGEST_TAG}.{name}") == digest or (name == REPORT and not self._send_pictures):
-                continue
-            if name == MODEL:
-                self._send_model(run_id, self._folder / model_folder, digest)
-            elif (self._folder / name).exists():
-                with tempfile.TemporaryDirectory() as files:
-                    Path(files, name).write_bytes(shareable(self._folder / name))
-                    self._store.put(Path(files), held.info.artifact_uri, partial(client.log_artifacts, run_id))
-            client.set_tag(run_id, f"{DIGEST_TAG}.{name}", digest, synchronous=True)
 
-        if held.info.status != run.status:
-            (client.update_run if run.status == "RUNNING" else client.set_terminated)(run_id, run.status)
+def _send_files(store: Store, run: Run, folder: Location, with_pictures: bool) -> None:
+    for name in RESULT_FILES if with_pictures else RESULT_FILES[:-1]:
+        content = shareable(folder / name) if (folder / name).exists() else None
+        if content and run.data.tags.get(f"{DIGEST_TAG}.{name}") != digest(content):
+            with tempfile.TemporaryDirectory() as files:
+                (Location(files) / name).write_bytes(content)
+                store.put(Location(files), run.info.artifact_uri, partial(store.client.log_artifacts, run.info.run_id))
+            store.client.set_tag(run.info.run_id, f"{DIGEST_TAG}.{name}", digest(content), synchronous=True)
 
-    def _send_model(self, run_id: str, source: Location, digest: str) -> None:
-        """A changed model is a new logged model, so a version that was registered from the old one stays as it is."""
-        client = self._store.client
-        newest_first = client.search_logged_models([self._experiment_id], f"source_run_id = '{run_id}'")
-        if newest_first and newest_first[0].tags.get(DIGEST_TAG) == digest:
-            model = newest_first[0]
-        else:
-            model = client.create_logged_model(self._experiment_id, MODEL, run_id, tags={DIGEST_TAG: digest})
-        with tempfile.TemporaryDirectory() as scratch:
-            files = Path(scratch, MODEL)
-            save_model(source, files)
-            self._store.put(files, model.artifact_location, partial(client.log_model_artifacts, model.model_id))
-        client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
-        held = client.get_run(run_id).outputs
-        outputs = held.model_outputs if held else []
-        if all(output.model_id != model.model_id for output in outputs):
-            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=len(outputs))])
+
+def _send_model(store: Store, run: Run, source: Location) -> None:
+    """A changed model is a new logged model, so a version that was registered from the old one stays as it is."""
+    client, run_id, own = store.client, run.info.run_id, digest(*(file.read_bytes() for file in source.files()))
+    if run.data.tags.get(f"{DIGEST_TAG}.model") == own:
+        return
+    newest_first = client.search_logged_models([run.info.experiment_id], f"source_run_id = '{run_id}'")
+    if newest_first and newest_first[0].tags.get(DIGEST_TAG) == own:
+        model = newest_first[0]
+    else:
+        model = client.create_logged_model(run.info.experiment_id, "model", run_id, tags={DIGEST_TAG: own})
+    with tempfile.TemporaryDirectory() as scratch:
+        save_model(source, files := Location(scratch) / "model")
+        store.put(files, model.artifact_location, partial(client.log_model_artifacts, model.model_id))
+    client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
+    outputs = held.model_outputs if (held := client.get_run(run_id).outputs) else []
+    if all(output.model_id != model.model_id for output in outputs):
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step=len(outputs))])
+    client.set_tag(run_id, f"{DIGEST_TAG}.model", own, synchronous=True)

@@ -1,4 +1,4 @@
-"""The fold loop. It runs as it is in a plain process; Ray replaces its `Surroundings`."""
+"""The fold loop. It runs as it is in a plain process; Ray replaces its `TrainingContext`."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,26 +14,22 @@ from prostaray.errors import InputError
 from prostaray.models.hardware import autocast, keep_freed_memory
 from prostaray.models.stage import Batch, Stage, on_device, with_prefix, with_prefix_removed
 from prostaray.training.optimiser import Optimiser
-from prostaray.training.plan import Order, Plan
-from prostaray.training.process_group import Peers
+from prostaray.training.plan import BatchSchedule, Plan
+from prostaray.training.process_group import ProcessGroup
 from prostaray.training.state import State
 
 REPORT_STEPS = 20
 
 
 @dataclass
-class Surroundings:
+class TrainingContext:
     """Where batches come from and where progress goes."""
 
     examples: Sequence[Any]
     device: torch.device
 
-    def batches(self, order: Order) -> Iterator[Batch]:
-        return order.batches(self.examples, self.device)
-
-    def probabilities(self, plan: Plan, errors: np.ndarray) -> np.ndarray | None:
-        """How to sample the training examples next, given the validation examples' errors."""
-        return None
+    def batches(self, schedule: BatchSchedule) -> Iterator[Batch]:
+        return schedule.batches(self.examples, self.device)
 
     def report(self, state: State) -> bool:
         """Called wherever the fold could go on from `state`, whose tensors are live. Returns whether to stop."""
@@ -41,40 +37,40 @@ class Surroundings:
 
 
 def train_step(
-    stage: Stage, network: nn.Module, optimiser: Optimiser, batch: Batch, step: int, plan: Plan, peers: Peers
+    stage: Stage, network: nn.Module, optimiser: Optimiser, batch: Batch, step: int, plan: Plan, group: ProcessGroup
 ) -> Tensor:
     """Returns the loss on the device: nothing here waits for a GPU."""
     with autocast(next(iter(batch.values())).device, plan.precision):
-        loss = stage.loss(network, batch, peers.average)
+        loss = stage.loss(network, batch, group.average)
     if loss.requires_grad:
         network.zero_grad()
         loss.backward()
-        peers.average_gradients(network.parameters())
+        group.average_gradients(network.parameters())
         optimiser.step(step)
     return loss.detach()
 
 
-def train(plan: Plan, surroundings: Surroundings, state: State | None = None) -> State:
+def train(plan: Plan, context: TrainingContext, state: State | None = None) -> State:
     """Goes on from `state` until every stage is done, or until told to stop."""
     keep_freed_memory()
-    state, peers = state or State(), Peers()
+    state, group = state or State(), ProcessGroup()
     while state.stage < len(plan.stages):
-        for _ in _train_stage(plan, surroundings, state, peers):
-            if peers.from_leader(partial(surroundings.report, state)):
+        for _ in _train_stage(plan, context, state, group):
+            if group.from_leader(partial(context.report, state)):
                 return state
     return state
 
 
-def _train_stage(plan: Plan, surroundings: Surroundings, state: State, peers: Peers) -> Iterator[None]:
+def _train_stage(plan: Plan, context: TrainingContext, state: State, group: ProcessGroup) -> Iterator[None]:
     """Advances `state`, and yields whenever it is whole."""
     stage = plan.stages[state.stage]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(np.random.SeedSequence(plan.key(stage)).generate_state(1)[0]))
-        network = on_device(stage.network(), surroundings.device)
+        network = on_device(stage.network(), context.device)
     if state.step:
         network.load_state_dict(with_prefix_removed(stage.name, state.weights))
     else:
-        stage.start(network, plan.initial | state.weights, [surroundings.examples[i] for i in plan.training])
+        stage.start(network, plan.initial | state.weights, [context.examples[i] for i in plan.training])
     optimiser = Optimiser(network, stage.schedule, state.optimiser)
     state.weights |= with_prefix(stage.name, network.state_dict())
     state.optimiser = optimiser.state
@@ -83,10 +79,12 @@ def _train_stage(plan: Plan, surroundings: Surroundings, state: State, peers: Pe
     epoch = stage.epoch_steps or total
     for first in range(state.step // epoch * epoch, total, epoch):
         steps = range(state.step, min(first + epoch, total))
-        order = Order(stage, plan.key(stage), steps, plan.training, state.probabilities, peers.rank, peers.count)
+        batches = BatchSchedule(
+            stage, plan.key(stage), steps, plan.training, state.probabilities, group.rank, group.count
+        )
         losses = []
-        for batch in surroundings.batches(order):
-            losses.append(train_step(stage, network, optimiser, batch, state.step, plan, peers))
+        for batch in context.batches(batches):
+            losses.append(train_step(stage, network, optimiser, batch, state.step, plan, group))
             state.step += 1
             if state.step % REPORT_STEPS == 0 or state.step == steps.stop:
                 _record(state, f"{stage.name} loss", float(torch.stack(losses).mean()), plan)
@@ -94,21 +92,22 @@ def _train_stage(plan: Plan, surroundings: Surroundings, state: State, peers: Pe
                 if state.step < steps.stop:
                     yield
         if stage.epoch_steps and len(plan.validation):
-            state.probabilities = peers.from_leader(partial(_validate, plan, stage, network, surroundings, state))
+            state.probabilities = group.from_leader(partial(_validate, plan, stage, network, context, state))
         if state.step == total:
             state.stage, state.step, state.optimiser, state.probabilities = state.stage + 1, 0, {}, None
         yield
 
 
 def _validate(
-    plan: Plan, stage: Stage, network: nn.Module, surroundings: Surroundings, state: State
+    plan: Plan, stage: Stage, network: nn.Module, context: TrainingContext, state: State
 ) -> np.ndarray | None:
-    figures = stage.validate(network.eval(), [surroundings.examples[i] for i in plan.validation], surroundings.device)
+    figures = stage.validate(network.eval(), [context.examples[i] for i in plan.validation], context.device)
     network.train()
     for name, values in figures.items():
         if not np.isnan(values).all():
             _record(state, f"validation {name}", float(np.nanmean(values)), plan)
-    return surroundings.probabilities(plan, np.nan_to_num(next(iter(figures.values())))) if plan.adaptive else None
+    errors = np.nan_to_num(next(iter(figures.values())))
+    return plan.sampler(plan.validation, errors, plan.training) if plan.sampler else None
 
 
 def _record(state: State, curve: str, value: float, plan: Plan) -> None:

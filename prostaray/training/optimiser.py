@@ -1,7 +1,7 @@
 """Adam, SGD and Muon over named parameters.
 
-torch.optim is not used: its Muon takes no convolution kernels and computes in bfloat16, which is slow on AVX2, and
-importing it costs every fold's process two seconds.
+torch.optim costs every fold's process 0.9 s and 77 MB at its first step, and rounds otherwise, so a resumed run would
+differ. Its Muon takes no convolution kernels, and computes in bfloat16, which is slow on AVX2.
 """
 
 import torch

@@ -1,16 +1,19 @@
 """What one fold trains, and the batches that follow from it."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 
-from prostaray.models.hardware import Precision
+from prostaray.models.settings import Precision
 from prostaray.models.stage import Batch, Stage, Weights
 from prostaray.training.state import State
+
+# From the validation examples, their errors in the last epoch and the training examples, to the chance of drawing each.
+Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class Plan:
     training: np.ndarray  # positions in the run's list of examples
     validation: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     seed: int = 0
-    adaptive: bool = False  # sample by the validation errors of the last epoch
+    sampler: Sampler | None = None  # without one, examples are drawn uniformly
     precision: Precision = "auto"
     initial: Weights = field(default_factory=dict)
 
@@ -43,8 +46,8 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
-class Order:
-    """A stretch of steps. A batch depends on nothing but its order and step, so any process can make it, again."""
+class BatchSchedule:
+    """A stretch of steps. A batch depends on nothing but its schedule and step, so any process can make it, again."""
 
     stage: Stage
     key: tuple[int, ...]

@@ -10,7 +10,7 @@ from torch import Tensor
 T = TypeVar("T")
 
 
-class Peers:
+class ProcessGroup:
     def __init__(self) -> None:
         joined = dist.is_available() and dist.is_initialized()
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)

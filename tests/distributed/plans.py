@@ -1,15 +1,12 @@
 """Plans that take seconds. They are a module of their own so that Ray's workers can import them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from prostaray.models.settings import Schedule
 from prostaray.models.trus.cnn import CnnStage, fold_stage
-from prostaray.models.trus.sampling import sampling_probabilities
 from prostaray.models.trus.settings import Network
-from prostaray.training.loop import Surroundings
 from prostaray.training.plan import Plan
 
 NETWORK = Network(32, 1.2, widths=(8,) * 5)
@@ -27,11 +24,3 @@ class FrozenStatistics(CnnStage):
 
 def frozen_plan():
     return replace(small_plan("fold0"), stages=(FrozenStatistics(NETWORK, Schedule(80, 4, "sgd", 0.01), 20),))
-
-
-@dataclass
-class WithAffinities(Surroundings):
-    affinities: sparse.csr_array
-
-    def probabilities(self, plan, errors):
-        return sampling_probabilities(self.affinities, plan.validation, errors, plan.training, 0.2)

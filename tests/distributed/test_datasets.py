@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from prostaray.distributed.cluster import own_cluster
-from prostaray.distributed.datasets import Shared, stream
+from prostaray.distributed.datasets import SharedList, stream
 from prostaray.geometry.sampling import CPU
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import preset
-from prostaray.training.plan import Order
+from prostaray.training.plan import BatchSchedule
 from tests.trained import mr_examples
 
 
@@ -17,8 +17,8 @@ from tests.trained import mr_examples
 def test_examples_that_overflow_the_object_store_give_the_same_batches():
     examples, store_bytes = list(mr_examples()) * 16, 80 << 20
     assert sum(example.fine.values.nbytes for example in examples) > store_bytes
-    order = Order(stages(preset("tiny"))[1], (0,), range(200), np.arange(len(examples)))
+    order = BatchSchedule(stages(preset("tiny"))[1], (0,), range(200), np.arange(len(examples)))
     with own_cluster(object_store_memory=store_bytes):
-        streamed = stream(order, Shared.of(map(deepcopy, examples), 16))
+        streamed = stream(order, SharedList.of(map(deepcopy, examples), 16))
         for ours, expected in zip(streamed, order.batches(examples, CPU), strict=True):
             torch.testing.assert_close(ours, expected)

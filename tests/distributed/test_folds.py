@@ -1,6 +1,7 @@
 import os
 import signal
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -11,23 +12,28 @@ from scipy import sparse
 
 from prostaray.distributed.affinity import affinity_actor
 from prostaray.distributed.cluster import own_cluster
-from prostaray.distributed.datasets import Shared, stream
+from prostaray.distributed.datasets import SharedList, stream
 from prostaray.distributed.folds import train_folds
 from prostaray.distributed.mapping import map_items
-from prostaray.distributed.placement import ClusterSettings
 from prostaray.errors import InputError
 from prostaray.geometry.sampling import CPU
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import preset
+from prostaray.models.trus.sampling import sampling_probabilities
 from prostaray.runs.checkpoints import Checkpoints
+from prostaray.runs.config import ClusterSettings
 from prostaray.storage.location import Location
-from prostaray.training.loop import train
-from prostaray.training.plan import Order
+from prostaray.training.loop import TrainingContext, train
+from prostaray.training.plan import BatchSchedule
 from tests.clusters import alive
-from tests.distributed.plans import WithAffinities, frozen_plan, small_plan
+from tests.distributed.plans import frozen_plan, small_plan
 from tests.trained import mr_examples, trus_examples
 
 ON_CPU = ClusterSettings(use_gpus=False, checkpoint_seconds=0)
+
+
+def sampled_by(affinities, plan):
+    return replace(plan, sampler=partial(sampling_probabilities, affinities, uniform_share=0.2))
 
 
 class SeenEnough(Exception):
@@ -39,7 +45,7 @@ def examples():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as a fold's actor here, so that sums round alike
     with own_cluster(num_cpus=2, num_gpus=5):
-        yield Shared.of(trus_examples(), 16)
+        yield SharedList.of(trus_examples(), 16)
     torch.set_num_threads(threads)
 
 
@@ -67,17 +73,17 @@ def test_five_folds_are_alive_at_once_on_five_devices(examples, checkpoints):
 
 @pytest.mark.parametrize("gpu_share", [0, 0.5])
 def test_ray_data_streams_the_same_subvolumes_in_the_same_order_as_a_plain_loop(examples, gpu_share):
-    order = Order(stages(preset("tiny"))[2], (0,), range(7, 130), np.arange(8))
-    streamed = stream(order, Shared.of(mr_examples(), 3), gpu_share)
+    order = BatchSchedule(stages(preset("tiny"))[2], (0,), range(7, 130), np.arange(8))
+    streamed = stream(order, SharedList.of(mr_examples(), 3), gpu_share)
     for ours, expected in zip(streamed, order.batches(mr_examples(), CPU), strict=True):
         torch.testing.assert_close(ours, expected, rtol=0, atol=0)
 
 
 def test_killing_the_fold_and_the_affinity_actor_changes_nothing(examples, checkpoints):
-    plan, processes = replace(small_plan("fold0", steps=240, epochs=3), adaptive=True), []
+    plan, processes = small_plan("fold0", steps=240, epochs=3), []
     affinities = sparse.random_array((72, 72), density=0.1, rng=0, format="csr")
-    with affinity_actor(affinities, 0.2) as actor:
-        affinity_process = ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))
+    with affinity_actor(affinities, 0.2) as sampler:
+        affinity_process = ray.get(sampler.args[0].__ray_call__.remote(lambda _: os.getpid()))
 
         def on_update(update):
             if update.where and not processes:
@@ -86,24 +92,24 @@ def test_killing_the_fold_and_the_affinity_actor_changes_nothing(examples, check
             if update.where:
                 processes.append((update.where["process"], update.steps_done))
 
-        (state,) = train_folds([plan], examples, checkpoints, ON_CPU, on_update, actor)
+        (state,) = train_folds([replace(plan, sampler=sampler)], examples, checkpoints, ON_CPU, on_update)
     assert len({process for process, _ in processes}) == 2
     assert sorted({steps for _, steps in processes}) == [steps for _, steps in processes]  # none was done twice
-    expected = train(plan, WithAffinities(trus_examples(), CPU, affinities))
+    expected = train(sampled_by(affinities, plan), TrainingContext(trus_examples(), CPU))
     torch.testing.assert_close(state.weights, expected.weights, rtol=0, atol=0)
 
 
 def test_two_ray_train_workers_match_one_with_normalisation_frozen(examples, checkpoints):
     plan, affinities = (
-        replace(frozen_plan(), adaptive=True),
+        frozen_plan(),
         sparse.random_array((72, 72), density=0.1, rng=0, format="csr"),
     )
-    with affinity_actor(affinities, 0.2) as actor:
+    with affinity_actor(affinities, 0.2) as sampler:
         (state,) = train_folds(
-            [plan], examples, checkpoints, replace(ON_CPU, workers_per_fold=2), lambda _: None, actor
+            [replace(plan, sampler=sampler)], examples, checkpoints, replace(ON_CPU, workers_per_fold=2), lambda _: None
         )
-    expected = train(plan, WithAffinities(trus_examples(), CPU, affinities))
-    uniform = train(replace(plan, adaptive=False), WithAffinities(trus_examples(), CPU, affinities))
+    expected = train(sampled_by(affinities, plan), TrainingContext(trus_examples(), CPU))
+    uniform = train(plan, TrainingContext(trus_examples(), CPU))
     np.testing.assert_allclose(state.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
     assert not np.allclose(uniform.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
 

@@ -1,8 +1,9 @@
 import pytest
 
 from prostaray.distributed.capacity import Capacity
-from prostaray.distributed.placement import ClusterSettings, Placement, place
+from prostaray.distributed.placement import Placement, place
 from prostaray.errors import InputError
+from prostaray.runs.config import ClusterSettings
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ from pyarrow import parquet
 
 from prostaray.data.formats.tables import read_csv
 from prostaray.errors import InputError
-from prostaray.evaluation.results import headline_lines, read_metrics, read_summary, write_results
+from prostaray.evaluation.results import headline_lines, read_metrics, write_results
 from prostaray.evaluation.scoring import score_case
 from prostaray.evaluation.summary import levels_by_column, summarise_group
+from prostaray.runs.summary import read_summary
 from prostaray.storage.location import Location
 from tests.evaluation.scored import box, case, empty, shifted_score
 
@@ -23,25 +24,27 @@ def folder(tmp_path_factory):
         score_case(case("no gland", site="B"), empty(), empty(), None, group="cross-validation"),
         shifted_score("held out", 0, group="test"),
     ]
-    write_results(folder, scores, title="Boxes", headline_group="cross-validation", extra={"seconds": math.nan})
+    write_results(
+        folder, scores, title="Boxes", headline_group="cross-validation", extra={"tuning": {"seconds": math.nan}}
+    )
     return folder
 
 
 def test_a_miss_is_inside_the_means_and_a_rightly_empty_case_and_other_groups_are_not(folder):
-    summary = read_summary(folder)
+    summary = read_summary(folder).model_dump()
     group = summary["groups"]["cross-validation"]
     assert summary["headline"]["dsc"] == pytest.approx((0.9 + 0.7 + 0) / 3)
     assert summary["headline"]["abs_rvd"] == pytest.approx(100 / 3)
     assert [group[count] for count in ("cases", "missed", "rightly_empty", "needs_review")] == [4, 1, 1, 1]
     assert group["columns"]["site"]["A"]["dsc"]["mean"] == pytest.approx(0.8)
     assert summary["groups"]["test"]["regions"]["whole"]["dsc"]["mean"] == 1
-    first, second = headline_lines(summary)
+    first, second = headline_lines(read_summary(folder))
     assert first.startswith("Cross-validation, 4 cases: DSC 0.533") and "1 missed" in first
     assert second.startswith("Test, 1 case: DSC 1.000")
 
 
 def test_the_summary_is_strict_json(folder):
-    assert json.loads((folder / "summary.json").read_bytes(), parse_constant=pytest.fail)["seconds"] is None
+    assert json.loads((folder / "summary.json").read_bytes(), parse_constant=pytest.fail)["tuning"] == {"seconds": None}
 
 
 def test_both_tables_have_a_row_for_each_case_and_region_and_names_stay_text(folder):

@@ -4,14 +4,14 @@ from scipy import ndimage
 from skimage.draw import polygon2mask
 
 from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
-from prostaray.geometry.contours import fill, landmarks, normals, trace
+from prostaray.geometry.contours import fill, fill_drawn, landmarks, normals, trace
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_filling_a_traced_region_gives_it_back(seed):
     blobs = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(30, 40)), 1.5) > 0.02
     region = ndimage.binary_fill_holes(heaviest_component(blobs), np.ones((3, 3)))
-    np.testing.assert_array_equal(fill(trace(region), region.shape), region)
+    np.testing.assert_array_equal(fill(*trace(region), region.shape), region)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,3 +36,10 @@ def test_agreement_is_the_mean_over_pairs_and_empty_masks_agree():
     assert mean_pairwise_dice([a, a, b]) == pytest.approx((1 + 0.5 + 0.5) / 3)
     assert mean_pairwise_dice([empty, empty]) == 1
     assert mean_pairwise_dice([a, empty]) == 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_polygon_through_pixel_centres_keeps_them_as_in_scikit_image(seed):
+    rng, angles = np.random.default_rng(seed), np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    contour = np.rint(15 + rng.uniform(8, 14, (12, 1)) * np.c_[np.sin(angles), np.cos(angles)])
+    np.testing.assert_array_equal(fill_drawn([contour], (30, 35)), polygon2mask((30, 35), contour))

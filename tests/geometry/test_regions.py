@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from prostaray.geometry.image import AXIAL_AXES, Grid
-from prostaray.geometry.regions import runs_from_base, sections, zones
+from prostaray.geometry.regions import extended_sections, runs_from_base, sections
 
 
 def initials(names):
@@ -22,7 +22,7 @@ def initials(names):
 def test_thirds_leave_the_rest_to_the_middle(gland, expected_sections, expected_zones):
     has_gland = np.array([letter == "#" for letter in gland])
     assert initials(sections(has_gland)) == expected_sections
-    assert initials(zones(has_gland)) == expected_zones
+    assert initials(extended_sections(has_gland)) == expected_zones
 
 
 def test_the_base_is_towards_the_head_and_else_comes_first():

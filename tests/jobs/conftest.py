@@ -8,6 +8,8 @@ import pytest
 
 from prostaray.cli.main import run
 from prostaray.geometry.image import Image
+from prostaray.models.methods import METHODS
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.segmentation import Segmentation, SliceOutcome
 from tests.data import images
 
@@ -30,11 +32,10 @@ class Threshold:
 
 @pytest.fixture
 def model(monkeypatch, tmp_path):
-    model = SimpleNamespace(
-        segmenter=Threshold(), method="mr", modalities={"MR"}, fingerprint="a", trained_on=set(), structure="Prostate"
-    )
-    monkeypatch.setattr("prostaray.jobs.loaded_model.open_model", lambda address: model)
-    monkeypatch.setattr("prostaray.cli.segment.map_items", lambda function, items, *_: map(function, items))
+    model = SimpleNamespace(segmenter=Threshold(), method=METHODS["mr"], specification=MrSpecification())
+    model.fingerprint, model.trained_on = "a", set()
+    monkeypatch.setattr("prostaray.jobs.segment.job.open_model", lambda address: model)
+    monkeypatch.setattr("prostaray.jobs.segment.job.map_items", lambda function, items, *_: map(function, items))
     monkeypatch.chdir(tmp_path)
     return model
 

@@ -85,14 +85,16 @@ def test_what_cannot_be_compared_is_refused(capsys, arguments, message):
 def test_a_false_contour_counts_against_the_run_that_drew_it():
     quiet = [score_case(case(name), empty(), empty(), None) for name in "ab"]
     eager = [quiet[0], score_case(case("b"), empty(), box(), None)]
-    (result,) = compare_results({"quiet": metrics_rows(quiet), "eager": metrics_rows(eager)})["comparisons"]
+    (result,) = compare_results({"quiet": metrics_rows(quiet), "eager": metrics_rows(eager)}).model_dump()[
+        "comparisons"
+    ]
     assert (result["cases"], result["metrics"]["dsc"]["difference"]) == (1, -1)
 
 
 def test_groups_stay_apart_and_other_references_are_noticed():
     trained = [shifted_score("a", 1, group="cross-validation"), shifted_score("b", 1, group="test")]
     evaluated = [shifted_score("a", 2), score_case(case("b"), box(0, slice(2, 6)), box(), None)]
-    result = compare_results({"run": metrics_rows(trained), "other": metrics_rows(evaluated)})
+    result = compare_results({"run": metrics_rows(trained), "other": metrics_rows(evaluated)}).model_dump()
     assert [each["group"] for each in result["comparisons"]] == ["cross-validation", "test"]
     assert result["other_references"] == {"other": ["b"]}
 
@@ -102,5 +104,5 @@ def test_too_few_subjects_get_no_interval():
         name: metrics_rows([shifted_score("a", shift), shifted_score("b", 2 * shift)])
         for name, shift in [("x", 1), ("y", 2)]
     }
-    dsc = compare_results(rows)["comparisons"][0]["metrics"]["dsc"]
+    dsc = compare_results(rows).model_dump()["comparisons"][0]["metrics"]["dsc"]
     assert (dsc["difference"], dsc["ci95"]) == (pytest.approx(-0.15), None)

@@ -12,8 +12,8 @@ from prostaray.models.trus import affinity
 from prostaray.models.trus.cnn import fold_stage
 from prostaray.training.loop import train_step
 from prostaray.training.optimiser import Optimiser
-from prostaray.training.plan import Order, Plan
-from prostaray.training.process_group import Peers
+from prostaray.training.plan import BatchSchedule, Plan
+from prostaray.training.process_group import ProcessGroup
 from tests.trained import mr_examples, trus_examples, trus_tiny
 
 META, TINY = torch.device("meta"), settings.preset("tiny")
@@ -25,9 +25,9 @@ TRUS = [fold_stage(trus_tiny().network), *affinity.stages(trus_tiny().affinity, 
 @pytest.mark.parametrize("stage", MR + TRUS, ids=lambda stage: stage.name)
 def test_sampling_and_the_training_step_stay_on_the_device(stage):
     plan = Plan("fold0", (stage,), np.arange(8), precision="float32")
-    batch = Order(stage, (0,), range(1), plan.training).batch(
+    batch = BatchSchedule(stage, (0,), range(1), plan.training).batch(
         mr_examples() if stage in MR else trus_examples(), 0, META
     )
     network = on_device(stage.network(), META)
-    loss = train_step(stage, network, Optimiser(network, stage.schedule, {}), batch, 0, plan, Peers())
+    loss = train_step(stage, network, Optimiser(network, stage.schedule, {}), batch, 0, plan, ProcessGroup())
     assert {column.device for column in batch.values()} == {loss.device} == {META}

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,14 @@ import pytest
 import prostaray
 from prostaray.data.formats.images.itk import to_itk
 from prostaray.data.formats.images.writing import write_image
+from prostaray.data.options import ReadOptions
 from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.errors import InputError
 from prostaray.geometry.metrics import dice
+from prostaray.models.methods import METHODS
+from prostaray.models.mr.settings import MrSettings
 from prostaray.runs.model_files import PACKAGED, load_model
+from prostaray.runs.run_folder import DataRecord, RunRecord
 from prostaray.storage.location import Location
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -45,7 +50,7 @@ def test_python_callers_get_a_mask_on_their_images_grid(mr_model, stored_model):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: (folder / "model.json").write_text(json.dumps({"format_version": 2})), "version 2.*Upgrade"),
+        (lambda folder: (folder / "model.json").write_text(json.dumps({"format_version": 3})), "version 3.*Upgrade"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "model.safetensors").write_bytes(pickle.dumps({})), "damaged"),
         (lambda folder: (folder / "model.safetensors").unlink(), "holds no model"),
@@ -66,6 +71,7 @@ def test_help_and_segment_load_neither_ray_nor_mlflow(tmp_path):
     write_image(mr_phantom(100)[0], Location.parse(tmp_path / "scan.nii.gz"))
     script = """
 import sys
+from dataclasses import dataclass, replace
 from prostaray.cli.main import COMMANDS
 from prostaray.cli.main import run
 assert run(["--help"]) == 0 and not any(run([name, "--help"]) for name in COMMANDS)
@@ -75,3 +81,32 @@ assert not {"ray", "mlflow"} & set(sys.modules)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "mask.nii.gz").exists()
+
+
+def test_a_model_follows_its_stored_specification_and_not_todays_defaults(stored_model, tmp_path):
+    folder, image = shutil.copytree(stored_model, tmp_path / "model"), mr_phantom(100)[0]
+    (plain,) = load_model(Location.parse(folder)).segmenter.segment([image])
+    description = json.loads((folder / "model.json").read_text())
+    description["specification"]["review"]["plausible_ml"] = [1, 2]
+    description["specification"]["box"]["radii"] = 1.8
+    (folder / "model.json").write_text(json.dumps(description))
+    (changed,) = load_model(Location.parse(folder)).segmenter.segment([image])
+    assert "implausible size" in changed.review_reasons[-1] and dice(plain.mask.voxels, changed.mask.voxels) < 1
+
+
+def test_a_later_setting_changes_no_fingerprint_and_stops_no_run(mr_model, monkeypatch):
+    @dataclass(frozen=True)
+    class LaterSettings(MrSettings):
+        new_setting: int = 7
+
+    before = mr_model.fingerprint
+    monkeypatch.setitem(METHODS, "mr", replace(METHODS["mr"], settings=LaterSettings))
+    assert replace(mr_model, settings=LaterSettings(**vars(mr_model.settings))).fingerprint == before
+    assert replace(mr_model, settings=LaterSettings(**vars(mr_model.settings), new_setting=8)).fingerprint != before
+
+    data = DataRecord(address="", options=ReadOptions(), fingerprint="", cases={})
+    earlier, asked = (
+        RunRecord(method="trus", settings=settings, specification={}, preset="cpu", versions={}, data=data)
+        for settings in ({"seed": 1}, {"seed": 1, "folds": 5, "trus": {"sweep": "auto"}})
+    )
+    assert earlier.differences(asked) == []

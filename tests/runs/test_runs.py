@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from prostaray.errors import InputError
-from prostaray.runs.cache import Array, Ledger
+from prostaray.runs.cache import Array, ResultCache
 from prostaray.runs.checkpoints import Checkpoints
 from prostaray.runs.run_folder import RunFolder
 from prostaray.storage.location import Location
@@ -43,14 +43,14 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(checkpoints, tmp_path, mon
     assert len(list((tmp_path / "fold0").iterdir())) == 2
 
 
-def test_a_ledger_gives_back_arrays_and_nan_exactly_and_passes_over_a_damaged_entry(tmp_path):
+def test_a_cache_gives_back_arrays_and_nan_exactly_and_passes_over_a_damaged_entry(tmp_path):
     kind, array = tuple[Array, float], np.array([[0.1, np.nan]], np.float32)
-    Ledger(Location.parse(tmp_path), kind).put("a/b", (array, math.nan))
-    found, number = Ledger(Location.parse(tmp_path), kind).get("a/b")
+    ResultCache(Location.parse(tmp_path), kind).put("a/b", (array, math.nan))
+    found, number = ResultCache(Location.parse(tmp_path), kind).get("a/b")
     np.testing.assert_array_equal(found, array, strict=True)
     assert math.isnan(number)
     os.truncate(next(tmp_path.iterdir()), 20)
-    assert Ledger(Location.parse(tmp_path), kind).get("a/b") is None
+    assert ResultCache(Location.parse(tmp_path), kind).get("a/b") is None
 
 
 def test_one_job_holds_a_run_at_a_time(tmp_path):
@@ -65,8 +65,9 @@ def test_one_job_holds_a_run_at_a_time(tmp_path):
     ("name", "content", "message"),
     [
         ("scan.nii.gz", "", "is not a run"),
-        ("config.json", '{"learning_rate": 1}', "not the configuration of a run"),
-        ("config.json", json.dumps({"format_version": 2}), "format version 2.*Upgrade"),
+        ("config.json", '{"learning_rate": 1}', "is not a run"),
+        ("config.json", '{"format_ver', "is damaged"),
+        ("config.json", json.dumps({"format_version": 3}), "format version 3.*Upgrade"),
     ],
 )
 def test_a_folder_that_is_no_run_of_ours_is_refused(tmp_path, name, content, message):

@@ -13,11 +13,11 @@ from prostaray.data.storage import Location
 from prostaray.data.phantoms import mr_phantom, trus_phantom
 
 SMALL = ["--preset=tiny", "--set=folds=2"]
+TRUS = ["train", "trus", "data/trus.csv", *SMALL, "--set=tuning.trials=2"]
 COMMANDS = {
-    "mr": ["train", "mr", "data/mr.csv", *SMALL],
-    "trus": ["train", "trus", "data/trus.csv", *SMALL, "--set=tuning.trials=2"],
-    "mr-interrupted": ["train", "mr", "data/mr.csv", *SMALL, "--from=mr", "--set=mr.cascade.locator.steps=100"],
-    "trus-interrupted": ["train", "trus", "data/trus.csv", *SMALL, "--set=tuning.trials=2"],
+    "mr": ["train", "mr", "data/mr.csv", *SMALL, "--set=mr.cascade.widths=[8,16,16,16]"],
+    "trus": [*TRUS, "--set=trus.network.widths=[8,8,8,8,8]"],
+    "interrupted": [*TRUS, "--from=trus", "--set=trus.network.schedule.steps=300"],
     "masks": ["segment", "data/mr.csv", "--model=mr", "--format=nifti,stl"],
     "evaluation": ["evaluate", "masks", "data/mr.csv"],
 }
@@ -32,7 +32,7 @@ if __name__ == "__main__":
             rows.append(f"{name},{name}.nii.gz,{name}_gt.nii.gz,P{max(seed, 1)},Secretson{seed // 2}")
         Path(f"data/{method}.csv").write_text("\n".join(rows))
     for out, arguments in COMMANDS.items():
-        interrupted = out.endswith("interrupted")
+        interrupted = out == "interrupted"
         often = ["--set=cluster.checkpoint_seconds=0"] * interrupted
         job = subprocess.Popen([sys.executable, "-m", "prostaray", *arguments, *often, f"--out={out}"])
         while interrupted and not list(Path(out).glob("checkpoints/fold*/*.safetensors")):

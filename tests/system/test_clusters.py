@@ -15,9 +15,9 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.cluster_utils import Cluster
 
-from prostaray.distributed.cluster import environment
 from prostaray.errors import InputError
-from prostaray.evaluation.results import read_summary
+from prostaray.library_settings import environment
+from prostaray.runs.summary import read_summary
 from prostaray.storage.location import Location
 from prostaray.storage.locks import locked
 from tests.clusters import (
@@ -104,7 +104,7 @@ def test_two_nodes_that_share_no_folder_train_through_s3_and_an_mlflow_server(ph
         finish(segment, log, to_server)
         assert "1 done, 7 skipped, 0 failed" in log.read_text()
         finish(["evaluate", masks, data, "--out=s3://prostate/scores", address], log, to_server)
-        assert read_summary(Location.parse("s3://prostate/scores"))["headline"]["dsc"] > 0.85
+        assert read_summary(Location.parse("s3://prostate/scores")).headline["dsc"] > 0.85
 
 
 @pytest.mark.drill
@@ -168,7 +168,7 @@ def test_a_submitted_run_trains_on_a_worker_that_cannot_see_the_drivers_disk(met
             kill_all([worker, *worker.children(recursive=True)])
     assert done.returncode == 0, done.stdout + done.stderr
     assert {where["node"] for where in hardware(disk / "run").values()} == {node}
-    assert read_summary(Location.parse(disk / "run"))["headline"]["dsc"] > 0.8
+    assert read_summary(Location.parse(disk / "run")).headline["dsc"] > 0.8
 
 
 @pytest.mark.drill

@@ -15,21 +15,24 @@ from mlflow import MlflowClient
 from pyarrow import fs
 
 import prostaray
+from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.evaluation.results import write_results
 from prostaray.jobs.loaded_model import open_model
+from prostaray.models.methods import METHODS
+from prostaray.runs.run_folder import DataRecord, RunFolder, RunRecord
 from prostaray.storage import location as storage
 from prostaray.storage.location import Location
-from prostaray.tracking import tracker as tracking
+from prostaray.tracking import sync
 from prostaray.tracking.model import LIBRARIES, fetch_model
 from prostaray.tracking.store import sqlite_uri
-from prostaray.tracking.tracker import Tracker
+from prostaray.tracking.sync import tracking
+from prostaray.training.state import State
 from tests.clusters import ROOT
 from tests.evaluation.scored import shifted_score
 from tests.servers import free_port, mlflow_server, wait_until
 
 CURVE = [(step, 1 / (step + 1)) for step in range(6)]
-PARAMS = {"mr": {"steps": 6, "scales": (0.5, 1)}, "seed": 0}
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +64,33 @@ def folder(tmp_path):
     return finished(Location.parse(tmp_path / "run 100% é?"))
 
 
-def finished(folder):
-    write_results(folder, [shifted_score("a", 1)], title="", headline_group="")
-    (folder / "config.json").write_text("{}")
-    (folder / "model/model.json").write_text("first")
+def record(folder, finished, **settings):
+    data = DataRecord(address="s3://data?secret_key=hunter2", options=ReadOptions(), fingerprint="", cases={})
+    own = RunRecord(
+        method="mr",
+        settings=settings,
+        specification=METHODS["mr"].specification(),
+        preset="cpu",
+        versions={},
+        data=data,
+    )
+    RunFolder(folder).write_record(own.model_copy(update={"finished": finished}))
     return folder
+
+
+def trained_to(folder, steps):
+    for fold in range(2):
+        RunFolder(folder).checkpoints.save(f"fold{fold}", steps, State(curves={"loss": CURVE[:steps]}).to_bytes())
+
+
+def finished(folder):
+    trained_to(folder, 6)
+    folds = {fold: {"dsc (whole)": np.float32(0.5), "undefined": float("nan")} for fold in range(2)}
+    tuning = {"objective": "hd", "results": [{"modes": 5, "dsc": 0.8, "hd_mm": 2.0, "hd_tail_mm": 3.0}]}
+    write_results(
+        folder, [shifted_score("a", 1)], title="", headline_group="", extra={"folds": folds, "tuning": tuning}
+    )
+    return record(folder, finished=True)
 
 
 def embedded(folder):
@@ -75,7 +100,7 @@ def embedded(folder):
 def runs_of(client):
     experiment = client.get_experiment_by_name(os.environ.get("MLFLOW_EXPERIMENT_NAME", "prostaray"))
     runs = client.search_runs([experiment.experiment_id]) if experiment else []
-    by_name = {run.info.run_name: run for run in runs}
+    by_name = {run.info.run_name.removesuffix(" mr"): run for run in runs}
     assert len(by_name) == len(runs)
     return by_name
 
@@ -88,15 +113,11 @@ def artifacts_of(client):
     return {file.path for file in client.list_artifacts(runs_of(client)["train"].info.run_id) if not file.is_dir}
 
 
-def train(folder, model=False, **options):
-    with Tracker(folder, "train", PARAMS, **options) as tracker:
-        for fold in range(2):
-            tracker.log_curve(fold, "loss", CURVE)
-            tracker.log_metrics({"dsc (whole)": np.float32(0.5), "undefined": float("nan")}, fold)
-        tracker.log_trial("trial 0", {"modes": 5}, {"hd_mm": 2.0})
-        tracker.log_results()
-        if model:
-            tracker.log_model(folder / "model")
+def train(folder, model="", **options):
+    if model:
+        (folder / "model/model.json").write_text(model)
+    with tracking(folder, **options):
+        pass
 
 
 def assert_complete(client):
@@ -105,21 +126,22 @@ def assert_complete(client):
     assert sorted(runs) == ["fold 0", "fold 1", "trial 0"]
     assert {run.data.tags["mlflow.parentRunId"] for run in runs.values()} == {parent.info.run_id}
     assert {run.info.status for run in (parent, *runs.values())} == {"FINISHED"}
-    assert parent.data.params == {"mr.steps": "6", "mr.scales": "[0.5, 1]", "seed": "0"}
+    assert parent.data.params.items() > {("mr.cascade.widths", "[16, 32, 64, 96]"), ("seed", "0"), ("preset", "cpu")}
     assert [point.value for point in client.get_metric_history(parent.info.run_id, "dsc")] == [0.9]
     assert curve_of(client, runs["fold 0"]) == curve_of(client, runs["fold 1"]) == CURVE
     assert runs["fold 1"].data.metrics.keys() == {"loss", "dsc _whole_"}
     assert {"config.json", "metrics.csv", "summary.json"} <= artifacts_of(client)
 
 
-def test_an_interrupted_run_goes_on_in_the_embedded_store_silently(folder, capfd):
-    environment = dict(os.environ)
-    with pytest.raises(KeyboardInterrupt), Tracker(folder, "train", PARAMS) as tracker:
-        tracker.log_curve(0, "loss", CURVE[:3])
-        wait_until((folder / "mlflow/mlflow.db").exists, "the store")
+def test_an_interrupted_run_goes_on_in_the_embedded_store_silently(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(sync, "INTERRUPTED_WAIT_S", 60)
+    environment, folder = dict(os.environ), record(Location.parse(tmp_path / "run"), finished=False)
+    with pytest.raises(KeyboardInterrupt), tracking(folder):
+        trained_to(folder, 3)
         raise KeyboardInterrupt
-    wait_until(lambda: not tracker._thread.is_alive(), "the last push")
-    assert runs_of(embedded(folder))["train"].info.status == "KILLED"
+    runs = runs_of(embedded(folder))
+    assert (runs["train"].info.status, curve_of(embedded(folder), runs["fold 0"])) == ("KILLED", CURVE[:3])
+    finished(folder)
     capfd.readouterr()
     for _ in range(2):
         train(folder)
@@ -141,18 +163,37 @@ def test_a_call_that_arrived_unacknowledged_is_not_repeated(folder, monkeypatch,
 
     with monkeypatch.context() as patch:
         patch.setattr(MlflowClient, call, cut_off)
-        train(folder, model=call == "finalize_logged_model")
+        train(folder, model="first" * (call == "finalize_logged_model"))
     train(folder)
     assert_complete(embedded(folder))
     assert len(runs_of(embedded(folder))["train"].outputs.model_outputs) == (call == "finalize_logged_model")
 
 
-def test_a_moved_folder_finds_its_artifacts_when_opened_again(folder, tmp_path):
-    train(folder)
+def test_a_moved_folder_serves_its_registered_model_and_is_logged_anew(folder, tmp_path, monkeypatch):
+    train(folder, model="first")
+    client = embedded(folder)
+    run_id, (logged,) = runs_of(client)["train"].info.run_id, client.search_logged_models(["1"])
+    client.create_model_version(client.create_registered_model("kept").name, logged.model_uri, model_id=logged.model_id)
     moved = Location.parse(shutil.move(folder.path, tmp_path / "moved"))
     train(moved)
     assert_complete(embedded(moved))
     assert not folder.exists()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", embedded(moved).tracking_uri)
+    for uri in ("models:/kept/1", f"runs:/{run_id}/model"):
+        with fetch_model(uri) as fetched:
+            assert (fetched / "model.json").read_text() == "first"
+
+
+@pytest.mark.parametrize("call", ["log_artifacts", "create_logged_model", "log_model_artifacts"])
+def test_a_failed_upload_leaves_every_run_finished_with_its_figures(folder, client, monkeypatch, capfd, call):
+    def refuse(*_, **__):
+        raise ModuleNotFoundError("No module named 'boto3'")
+
+    monkeypatch.setattr(MlflowClient, call, refuse)
+    train(folder, model="first")
+    assert "boto3" in capfd.readouterr().err
+    assert {run.info.status for run in runs_of(client).values()} == {"FINISHED"}
+    assert runs_of(client)["trial 0"].data.metrics["hd_mm"] == 2
 
 
 def test_a_folder_in_an_object_store_holds_its_own_mlflow_store(tmp_path, monkeypatch):
@@ -174,7 +215,7 @@ def move(source, target):
 
 def test_a_later_command_that_fails_leaves_the_run_finished_and_its_parameters_alone(folder):
     train(folder)
-    with pytest.raises(InputError), Tracker(folder, "tune", {"seed": 1}):
+    with pytest.raises(InputError), tracking(record(folder, finished=True, seed=1)):
         raise InputError
     assert_complete(embedded(folder))
     assert runs_of(embedded(folder))["train"].data.tags["changed.seed"] == "1"
@@ -186,22 +227,24 @@ def test_pictures_reach_a_server_only_on_request(folder, client, capfd):
     assert_complete(client)
     assert "report.html" not in artifacts_of(client)
     assert not (folder / "mlflow/mlflow.db").exists()
+    assert (
+        "hunter2"
+        not in Path(client.download_artifacts(runs_of(client)["train"].info.run_id, "config.json")).read_text()
+    )
     train(folder, send_pictures=True)
     assert "report.html" in artifacts_of(client)
 
 
-def test_a_server_that_stops_answering_is_caught_up_when_it_is_back(folder, server, client, monkeypatch):
-    monkeypatch.setattr(tracking, "PUSH_EVERY_S", 0.2)
+def test_a_server_that_stops_answering_is_caught_up_when_it_is_back(tmp_path, server, client, monkeypatch, capfd):
+    monkeypatch.setattr(sync, "EVERY_S", 0.2)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3")
-    with Tracker(folder, "train", PARAMS) as tracker:
-        tracker.log_curve(0, "loss", CURVE[:2])
-        wait_until(lambda: "fold 0" in tracker._synchroniser._sent, "the first points")
+    with tracking(folder := record(Location.parse(tmp_path / "run"), finished=False)):
+        trained_to(folder, 2)
+        wait_until(lambda: "fold 0" in runs_of(client), "the first points")
         with server.frozen():
-            tracker.log_curve(0, "loss", CURVE[2:4])
-            wait_until(lambda: tracker._warned, "a request to time out")
-            tracker.log_curve(0, "loss", CURVE[4:])
-        wait_until(lambda: not tracker._warned, "the server to be found again")
-    assert curve_of(client, runs_of(client)["fold 0"]) == CURVE
+            trained_to(folder, 6)
+            wait_until(lambda: "cannot log to MLflow" in capfd.readouterr().err, "a request to time out")
+        wait_until(lambda: curve_of(client, runs_of(client)["fold 0"]) == CURVE, "the server to be found again")
 
 
 def test_a_record_made_without_the_server_is_sent_by_the_next_command(folder, client, monkeypatch, capfd):
@@ -210,17 +253,15 @@ def test_a_record_made_without_the_server_is_sent_by_the_next_command(folder, cl
         train(folder)
     warnings = capfd.readouterr().err
     assert len(warnings.splitlines()) == 2 and "same command again" in warnings and "hunter2" not in warnings
-    with Tracker(folder, "train", PARAMS):
-        pass
+    train(folder)
     assert_complete(client)
 
 
 def test_a_registered_version_stays_as_it_was_when_the_model_changes(folder, client):
-    train(folder, model=True)
+    train(folder, model="first")
     address = f"runs:/{runs_of(client)['train'].info.run_id}/model"
     mlflow.register_model(address, "kept")
-    (folder / "model/model.json").write_text("second")
-    train(folder, model=True)
+    train(folder, model="second")
     for uri, content in (("models:/kept/1", "first"), (address, "second")):
         with fetch_model(uri) as fetched:
             assert (fetched / "model.json").read_text() == content
@@ -230,8 +271,8 @@ def test_a_registered_version_stays_as_it_was_when_the_model_changes(folder, cli
 
 def test_the_logged_ensemble_runs_through_pyfunc_and_from_the_registry(folder, client, stored_model, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # loading adds the model's copy of the source
-    with Tracker(folder, "train", PARAMS) as tracker:
-        tracker.log_model(Location.parse(stored_model))
+    shutil.copytree(stored_model, (folder / "model").path)
+    train(folder)
     mlflow.register_model(f"runs:/{runs_of(client)['train'].info.run_id}/model", "prostate")
     assert open_model("models:/prostate/1").fingerprint == open_model(str(stored_model)).fingerprint
 
@@ -250,7 +291,7 @@ def test_the_logged_ensemble_runs_through_pyfunc_and_from_the_registry(folder, c
         files = fetched.parents[1]
         assert not list(files.rglob("*.pkl"))
         assert "+cpu" not in (files / "requirements.txt").read_text()
-        assert json.loads((fetched / "model.json").read_text())["format_version"] == 1
+        assert json.loads((fetched / "model.json").read_text())["format_version"] == 2
 
 
 def test_the_logged_ensemble_needs_no_library_beyond_its_requirements(stored_model):

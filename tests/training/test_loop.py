@@ -10,15 +10,15 @@ from prostaray.models.mr import segmenter
 from prostaray.models.mr.settings import preset
 from prostaray.models.settings import Schedule
 from prostaray.models.trus.cnn import fold_stage
-from prostaray.training.loop import Surroundings, train
-from prostaray.training.plan import Order, Plan
+from prostaray.training.loop import TrainingContext, train
+from prostaray.training.plan import BatchSchedule, Plan
 from prostaray.training.state import State
 from tests.trained import mr_examples, trus_examples, trus_tiny
 
 
 @dataclass
-class Watched(Surroundings):
-    """Favours the first training example, notes what is drawn, and can stop at every report."""
+class Watched(TrainingContext):
+    """Notes what is drawn, and can stop at every report."""
 
     stop: bool = False
     drawn: list = field(default_factory=list)
@@ -27,18 +27,19 @@ class Watched(Surroundings):
         self.drawn.append(np.concatenate([order.chosen(step) for step in order.steps]))
         return super().batches(order)
 
-    def probabilities(self, plan, errors):
-        assert errors.shape == plan.validation.shape and np.isfinite(errors).all()
-        weights = np.r_[len(plan.training), np.ones(len(plan.training) - 1)] + errors.mean() / 100
-        return weights / weights.sum()
-
     def report(self, state):
         return self.stop
 
 
+def favouring_the_first(validation, errors, training):
+    assert errors.shape == validation.shape and np.isfinite(errors).all()
+    weights = np.r_[len(training), np.ones(len(training) - 1)] + errors.mean() / 100
+    return weights / weights.sum()
+
+
 def trus_plan(**changes):
     network = replace(trus_tiny().network, window=32, schedule=Schedule(50, 4), epochs=2)
-    return Plan("fold0", (fold_stage(network),), np.arange(9, 45), np.arange(9), adaptive=True, **changes)
+    return Plan("fold0", (fold_stage(network),), np.arange(9, 45), np.arange(9), sampler=favouring_the_first, **changes)
 
 
 def mr_plan():
@@ -70,7 +71,7 @@ def test_seed_fold_and_step_each_change_the_batch():
     plan = trus_plan()
 
     def batch(plan, step):
-        return Order(plan.stages[0], plan.key(plan.stages[0]), range(9), plan.training).batch(
+        return BatchSchedule(plan.stages[0], plan.key(plan.stages[0]), range(9), plan.training).batch(
             trus_examples(), step, CPU
         )
 
@@ -82,7 +83,7 @@ def test_seed_fold_and_step_each_change_the_batch():
 
 def test_the_workers_shares_make_up_one_workers_batch():
     plan = trus_plan()
-    order = Order(plan.stages[0], (0,), range(1), plan.training)
+    order = BatchSchedule(plan.stages[0], (0,), range(1), plan.training)
     whole = order.batch(trus_examples(), 0, CPU)["image"]
     for rank in range(2):
         assert torch.equal(replace(order, rank=rank, workers=2).batch(trus_examples(), 0, CPU)["image"], whole[rank::2])
@@ -91,4 +92,4 @@ def test_the_workers_shares_make_up_one_workers_batch():
 def test_divergence_is_an_error_and_never_a_model():
     stage = replace(trus_plan().stages[0], schedule=Schedule(20, 2, "sgd", 1e30))
     with pytest.raises(InputError, match="diverged"):
-        train(replace(trus_plan(), stages=(stage,)), Surroundings(trus_examples(), CPU))
+        train(replace(trus_plan(), stages=(stage,)), TrainingContext(trus_examples(), CPU))

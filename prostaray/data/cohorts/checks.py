@@ -4,28 +4,43 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import Protocol
 
 import numpy as np
 
-from prostaray.data.cases import Case, Method, sweeps
+from prostaray.data.cases import Case, sweeps
 from prostaray.data.formats.masks import open_reference
 from prostaray.data.formats.scans import Scan, open_scan, readable
 from prostaray.data.names import collision_key
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 
-MODALITIES = {"mr": "MR", "trus": "US"}
+MODALITIES = ("MR", "US")
 PLAUSIBLE_GLAND_ML = (3, 500)
 
 
+class Demands(Protocol):
+    """What a method asks of its training cases."""
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """DICOM's names for what it can be trained on."""
+
+    @property
+    def needs_volumes(self) -> bool:
+        """Whether every case must be a whole scan with a gland in it."""
+
+
 @dataclass
-class Facts:
+class CaseFacts:
     image_digest: str | None = None
     mask_digest: str | None = None
     modality: str | None = None
     series: str | None = None  # the description of the DICOM series that was read
     shape: tuple[int, ...] | None = None  # in array order, as the spacing is
     spacing_mm: tuple[float, ...] | None = None  # without the slice step where that is unknown
+    plane: str | None = None
+    is_t2: bool = False  # by its DICOM header
     is_blank: bool = False
     mask_origin: str = ""  # the file and the structures that were taken, in words
     structures: tuple[str, ...] = ()
@@ -40,7 +55,7 @@ class Facts:
 class Inspection:
     image: Image | None
     mask: Image | None
-    facts: Facts
+    facts: CaseFacts
 
 
 @dataclass(frozen=True)
@@ -49,9 +64,9 @@ class Findings:
     warnings: list[str]
 
 
-def inspect_case(case: Case, method: Method | None) -> Inspection:
+def inspect_case(case: Case, method: Demands | None) -> Inspection:
     """Decode a case's files once. Without a method, what only one of them would refuse is a warning."""
-    facts, image, mask = Facts(), None, None
+    facts, image, mask = CaseFacts(), None, None
     try:
         scan = open_scan(case)
         image = scan.image
@@ -72,7 +87,7 @@ def inspect_case(case: Case, method: Method | None) -> Inspection:
     return Inspection(image, mask, facts)
 
 
-def check_cases(cases: Sequence[Case], facts: Sequence[Facts], method: Method | None) -> Findings:
+def check_cases(cases: Sequence[Case], facts: Sequence[CaseFacts], method: Demands | None) -> Findings:
     pairs = list(zip(cases, facts, strict=True))
     errors = [f"{case.name}: {error}" for case, known in pairs for error in known.errors]
     warnings = [f"{case.name}: {warning}" for case, known in pairs for warning in known.warnings]
@@ -97,12 +112,12 @@ def check_cases(cases: Sequence[Case], facts: Sequence[Facts], method: Method | 
             for index in _gaps(np.array([bool(area) for area in areas]))
             if areas[index] == 0
         ]
-    if method != "mr" and pairs and all(known.gland_voxels == 0 for known in facts):
+    if not _needs_volumes(method) and pairs and all(known.gland_voxels == 0 for known in facts):
         errors.append("Every mask is empty. Check the mask files, and --labels or --structure.")
     return Findings(errors, warnings)
 
 
-def mr_problem(case: Case, grid: Grid) -> str | None:
+def volume_problem(case: Case, grid: Grid) -> str | None:
     if min(grid.shape) == 1:
         return (
             f"{case.image} is a single slice, and the MR method needs a volume. Give the whole scan; "
@@ -113,26 +128,26 @@ def mr_problem(case: Case, grid: Grid) -> str | None:
     return None
 
 
-def _inspect_scan(case: Case, scan: Scan, method: Method | None, facts: Facts) -> None:
+def _inspect_scan(case: Case, scan: Scan, method: Demands | None, facts: CaseFacts) -> None:
     image, grid = scan.image, scan.image.grid
     facts.image_digest, facts.modality, facts.shape = image.digest(), scan.modality, tuple(grid.shape)
     facts.series = scan.series.label if scan.series else None
+    facts.plane, facts.is_t2 = grid.plane, bool(scan.series and scan.series.is_t2)
     facts.spacing_mm = tuple(grid.spacing_mm[0 if grid.slice_step_known else 1 :].tolist())
     facts.is_blank = bool(image.voxels.min() == image.voxels.max())
     if facts.is_blank:
-        problems = facts.errors if method == "mr" else facts.warnings
+        problems = facts.errors if _needs_volumes(method) else facts.warnings
         problems.append(f"{case.image} has the same value everywhere. Export it again, or leave it out.")
-    # The slice-by-slice method is also run on MR volumes; the model then records that it may be given MR.
-    allowed = ["MR"] if method == "mr" else list(MODALITIES.values())
+    allowed = method.modalities if method else MODALITIES
     if scan.modality is not None and scan.modality not in allowed:
         facts.errors.append(f"{case.image} is {scan.modality}, not {' or '.join(allowed)}. Leave it out.")
-    if method == "mr" and (problem := mr_problem(case, grid)):
+    if _needs_volumes(method) and (problem := volume_problem(case, grid)):
         facts.errors.append(problem)
     elif method is None and min(grid.shape) == 2:
         facts.warnings.append(f"{case.image} has only two slices, and the MR method needs three. Give the whole scan.")
 
 
-def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) -> None:
+def _inspect_mask(case: Case, mask: Image, method: Demands | None, facts: CaseFacts) -> None:
     facts.mask_digest, facts.gland_voxels = mask.digest(), int(np.count_nonzero(mask.voxels))
     if facts.mask_by_model:
         facts.warnings.append(
@@ -141,8 +156,8 @@ def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) 
     if mask.grid.voxel_ml is not None:
         facts.gland_ml = facts.gland_voxels * mask.grid.voxel_ml
     if not facts.gland_voxels:
-        if method == "mr" or len(mask.voxels) > 1:
-            problems = facts.errors if method == "mr" else facts.warnings
+        if _needs_volumes(method) or len(mask.voxels) > 1:
+            problems = facts.errors if _needs_volumes(method) else facts.warnings
             problems.append(f"The mask {case.mask} is empty. Check --labels or --structure, or leave the case out.")
         return
     if mask.voxels.all():
@@ -159,6 +174,10 @@ def _inspect_mask(case: Case, mask: Image, method: Method | None, facts: Facts) 
                 f"{'zyx'[axis]}, from 0). Contour or interpolate them, or remove stray voxels beyond them."
             )
             break
+
+
+def _needs_volumes(method: Demands | None) -> bool:
+    return bool(method and method.needs_volumes)
 
 
 def _gaps(labelled: np.ndarray) -> list[int]:

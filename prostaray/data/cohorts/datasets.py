@@ -13,10 +13,9 @@ from prostaray.errors import InputError
 from prostaray.storage.location import Location
 
 TABLE_NAMES = ("cases.csv", "cases.parquet", "cases.xlsx")
-NO_OPTIONS = ReadOptions()
 
 
-def read_cases(data: str, options: ReadOptions = NO_OPTIONS) -> list[Case]:
+def read_cases(data: str, options: ReadOptions = ReadOptions()) -> list[Case]:
     cases, problems = find_cases(Location.parse(data), options)
     if problems:
         raise InputError("\n".join(problems))
@@ -53,7 +52,7 @@ def is_described(folder: Location) -> bool:
     return folder.is_folder() and (folder / layouts.DESCRIPTION).exists() and (folder / "imagesTr").exists()
 
 
-def mask_case(mask: Location, options: ReadOptions = NO_OPTIONS) -> Case:
+def mask_case(mask: Location, options: ReadOptions = ReadOptions()) -> Case:
     """A mask that comes without a scan, and stands in for it."""
     name = names.case_name(mask.name)
     return options.applied_to(Case(name, name, mask, mask))
@@ -70,7 +69,7 @@ def mask_files(folder: Location) -> dict[str, list[Location]]:
     return groups
 
 
-def find_masks(folder: Location, options: ReadOptions = NO_OPTIONS) -> dict[str, Case]:
+def find_masks(folder: Location, options: ReadOptions = ReadOptions()) -> dict[str, Case]:
     """The loose mask files in and below a folder, by case name. Beside NAME_segmentation, NAME is taken for a scan."""
     masks = {}
     for name, group in mask_files(folder).items():

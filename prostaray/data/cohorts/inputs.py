@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from prostaray.data import names
-from prostaray.data.cases import Case, Method
+from prostaray.data.cases import Case
 from prostaray.data.cohorts.datasets import case_table, find_cases, is_described
 from prostaray.data.cohorts.layouts import described_cases
 from prostaray.data.options import ReadOptions
@@ -14,7 +14,7 @@ IMAGE_FOLDERS = ("imagesTr", "imagesTs")
 
 
 def find_scans(
-    inputs: Sequence[Location], options: ReadOptions, method: Method, is_output: Callable[[Location], object]
+    inputs: Sequence[Location], options: ReadOptions, volumes_only: bool, is_output: Callable[[Location], object]
 ) -> tuple[list[Case], list[Location]]:
     """The scans, and the files in the folders that are passed over as masks, previews or no images at all.
 
@@ -28,7 +28,7 @@ def find_scans(
                 raise InputError("\n".join(problems))
             cases += listed
         elif location.is_folder():
-            found, others = _in_folder(location, options, method, is_output)
+            found, others = _in_folder(location, options, volumes_only, is_output)
             cases += found or [_loose(location)]
             passed_over += others
         elif location.exists() and location.name.lower().endswith(".zip"):
@@ -49,7 +49,7 @@ def _loose(file: Location) -> Case:
 
 
 def _in_folder(
-    folder: Location, options: ReadOptions, method: Method, is_output: Callable[[Location], object]
+    folder: Location, options: ReadOptions, volumes_only: bool, is_output: Callable[[Location], object]
 ) -> tuple[list[Case], list[Location]]:
     if is_described(folder):
         return [case for images in IMAGE_FOLDERS for case in described_cases(folder, options, images)], []
@@ -61,7 +61,7 @@ def _in_folder(
     studies = _studies(folder, others, options) if others else []
     scans = [file for file in rasters if not names.is_named_as_mask(file)]
     volumes = [file for file in scans if not names.is_picture(file)]
-    if method == "mr" and (studies or volumes):
+    if volumes_only and (studies or volumes):
         scans = volumes  # beside them, pictures are a viewer's previews
     taken = {place for case in studies for file in (case.image, *case.dicom_files) for place in (file, file.parent)}
     strays = [file for file in others if file not in taken and not _is_dicom(file)]

@@ -1,6 +1,5 @@
 """Make cases of a folder of DICOM studies. Their names come from the user's folders, never from a header."""
 
-import hashlib
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from prostaray.data.names import MAX_NAME_BYTES, collision_key, common_folder, i
 from prostaray.data.options import ReadOptions
 from prostaray.data.structures import choose_structures
 from prostaray.errors import InputError
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
 
@@ -105,7 +105,7 @@ def _with_subjects(drafts: list[tuple[Case, Series]]) -> list[Case]:
     for case, series in drafts:
         name = case.name
         if counts[collision_key(name)] > 1 or len(name.encode()) > MAX_NAME_BYTES:
-            tag = hashlib.sha256(f"{series.study_uid}{name}".encode()).hexdigest()[:8]
+            tag = digest(f"{series.study_uid}{name}".encode())[:8]
             name = f"{name[: MAX_NAME_BYTES // 5]}-{tag}"
         cases.append(replace(case, name=name, subject=subjects.setdefault(series.patient, name)))
     return cases

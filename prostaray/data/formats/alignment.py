@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from prostaray.data.formats.images.limits import by
+from prostaray.data.formats.images.limits import sizes
 from prostaray.data.formats.images.rasters import SPACING_RTOL
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
@@ -41,7 +41,7 @@ def mismatch(mask: Grid, scan: Grid, source: object) -> InputError:
 
 def describe(grid: Grid) -> str:
     rank = 3 if grid.slice_step_known else 2
-    text = f"{by(grid.shape[::-1])} voxels of {by(grid.spacing_mm[::-1][:rank])} mm"
+    text = f"{sizes(grid.shape[::-1])} voxels of {sizes(grid.spacing_mm[::-1][:rank])} mm"
     if not grid.in_patient_frame:
         return f"{text}, no patient frame"
     axes = " ".join(_vector(axis) for axis in grid.axes.T[::-1])

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from prostaray.evaluation.pictures import Picture, Window, draw, draw_whole
 from prostaray.evaluation.report import charts
 from prostaray.evaluation.report.charts import Curves
 from prostaray.evaluation.report.html import LABELS, render
-from prostaray.evaluation.report.pictures import Picture, Window, draw, draw_whole
 from prostaray.evaluation.scoring import CaseScore, Row
 from prostaray.evaluation.slices.scoring import STAGES, SliceExample, UltrasoundResults
 from prostaray.evaluation.summary import levels_by_column, volumes_ml

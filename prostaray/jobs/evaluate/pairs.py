@@ -16,11 +16,11 @@ from prostaray.data.formats.tables import read_csv
 from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.jobs.cases import for_reporting, valid_cases, with_provenance
+from prostaray.progress import listed
 from prostaray.runs.results.corrections import current
 from prostaray.runs.results.records import record_of
 from prostaray.storage.location import Location
 
-MOST_NAMES_LISTED = 10
 MOST_LABELS = 32  # an image with more values is a scan
 
 
@@ -84,12 +84,6 @@ def pair_masks(
         )
     told = _segment_results(predicted.parent if two_files else predicted)
     return Pairing([_pair(case, found.get(case.name), told) for case in cases], left_over)
-
-
-def listed(cases: list[str]) -> str:
-    """The first few names, and how many more there are."""
-    more = len(cases) - MOST_NAMES_LISTED
-    return ", ".join(sorted(cases)[:MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _predictions(folder: Location, cases: list[Case]) -> tuple[dict[str, Location], list[str]]:

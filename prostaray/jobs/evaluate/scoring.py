@@ -1,14 +1,12 @@
 """Score pairs of mask files. One bad file does not stop the rest."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from prostaray import __version__
 from prostaray.data.cases import Case, sweeps
 from prostaray.data.formats.masks import Mask, open_prediction, open_reference
 from prostaray.data.formats.scans import read_scan
@@ -18,43 +16,61 @@ from prostaray.errors import InputError
 from prostaray.evaluation.scoring import CaseScore, score_case
 from prostaray.geometry.image import Grid
 from prostaray.geometry.regions import sections
-from prostaray.jobs.evaluate.pairs import Pair
+from prostaray.jobs.evaluate.pairs import Pair, Pairing
 from prostaray.progress import say, tracked
+from prostaray.runs.cache import ResultCache
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
-from prostaray.tracking.record import digest
 
 Read = TypeVar("Read")
 
 
-class Scored(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants", ser_json_bytes="base64", val_json_bytes="base64")
+@dataclass
+class Scored:
+    """One pair's score, and what was noticed on the way."""
 
     case: str
+    errors: list[str]
     score: CaseScore | None = None  # None if the reference cannot be read
     inputs: str = ""  # a digest of all that the score depends on
     scan_digest: str = ""
-    errors: list[str] = []
     reused: bool = False
     reference_by_model: bool = False
-    identical: bool = False  # to its reference, which is not empty
     other_structure: bool = False  # by its name, than its reference
 
 
-def score_pairs(pairs: Sequence[Pair], kept: Location | None = None, address: str | None = None) -> list[Scored]:
-    """In the pairs' order. Scores are stored in `kept` as they come, and taken from there for the same inputs."""
-    earlier = _read_kept(kept) if kept else {}
+def score_pairs(
+    pairs: Sequence[Pair], cache_folder: Location | None = None, address: str | None = None
+) -> list[Scored]:
+    """Scores the pairs, in their order. A score that is in the cache for the same inputs is not computed again."""
+    cache = ResultCache(cache_folder, Scored)
     files = [file for pair in pairs for file in (pair.case.image, pair.case.mask, pair.predicted) if file]
-    work = [(pair, earlier.get(pair.case.name)) for pair in pairs]
+    work = [(pair, cache.get(pair.case.name)) for pair in pairs]
     finished: Iterator[Scored] = map_items(_score_pair, work, address, local_files=any(file.is_local for file in files))
     results = {}
     for scored in tracked("Scoring", finished, len(work)):
         for error in scored.errors:
             say(f"Error: {scored.case}: {error}")
-        if kept and scored.score and not scored.reused:
-            (kept / f"{digest(scored.case)}.json").write_text(scored.model_dump_json(exclude={"errors"}))
+        if scored.score and not scored.reused:
+            cache.put(scored.case, scored)
         results[scored.case] = scored
     _place_in_sweeps([pair.case for pair in pairs], results)
     return [results[pair.case.name] for pair in pairs]
+
+
+def findings_of(pairing: Pairing, results: Sequence[Scored], trained_on: Collection[str] = ()) -> dict[str, list[str]]:
+    """The cases that a reader of the figures has to know of, by the summary's name for each kind."""
+    both = list(zip(pairing.pairs, results, strict=True))
+    return {
+        "trained_on": [scored.case for pair, scored in both if pair.trained_on or scored.scan_digest in trained_on],
+        "reference_by_model": [scored.case for scored in results if scored.reference_by_model],
+        "identical": [scored.case for scored in results if scored.score and scored.score.whole["dsc"] == 1],
+        "other_structure": [scored.case for scored in results if scored.other_structure],
+        "without_prediction": [scored.case for pair, scored in both if scored.score and not pair.predicted],
+        "without_reference": pairing.without_reference,
+        "unreadable_reference": [scored.case for scored in results if not scored.score],
+        "with_errors": [scored.case for scored in results if scored.errors],
+    }
 
 
 @dataclass(frozen=True)
@@ -84,13 +100,13 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
 
     scan_digest, masks = scan.digest() if scan else "", (reference, predicted)
     inputs = digest(
-        [__version__, scan_digest, case.subject, case.groups, reasons, reference.by_model],
+        [scan_digest, case.subject, case.groups, reasons, reference.by_model],
         [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
         [mask and mask.origin for mask in masks],
         *(np.packbits(mask.image.voxels).tobytes() if mask else None for mask in masks),
     )
     if earlier and earlier.inputs == inputs:
-        return earlier.model_copy(update={"reused": True, "errors": attempts.errors})
+        return replace(earlier, reused=True, errors=attempts.errors)
     score = score_case(case, reference.image, predicted.image if predicted else None, scan, review_reasons=reasons)
     return Scored(
         case=case.name,
@@ -99,7 +115,6 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
         scan_digest=scan_digest,
         errors=attempts.errors,
         reference_by_model=reference.by_model,
-        identical=score.whole["dsc"] == 1,
         other_structure=len({merged_name(mask.structures).casefold() for mask in masks if mask and mask.structures})
         > 1,
     )
@@ -123,17 +138,6 @@ def _prediction(case: Case, file: Location, reference: Mask, grid: Grid | None) 
     return open_prediction(
         replace(case, structure=",".join(reference.structures) or None) if by_number else case, file, grid
     )
-
-
-def _read_kept(folder: Location) -> dict[str, Scored]:
-    kept = {}
-    for file in folder.files():
-        try:
-            scored = Scored.model_validate_json(file.read_bytes())
-        except ValidationError:
-            continue  # damaged, or another release's: the case is scored again
-        kept[scored.case] = scored
-    return kept
 
 
 def _place_in_sweeps(cases: Sequence[Case], results: Mapping[str, Scored]) -> None:

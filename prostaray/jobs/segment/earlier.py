@@ -1,6 +1,5 @@
 """Find a scan's earlier result in the output folder, and refuse to write over any other."""
 
-import hashlib
 from contextlib import suppress
 
 from prostaray.data.formats.scans import Scan
@@ -9,6 +8,7 @@ from prostaray.jobs.segment.files import require_replaceable
 from prostaray.jobs.segment.targets import Target
 from prostaray.runs.results.corrections import MASK_KINDS, mask_digest, read_back
 from prostaray.runs.results.records import Record, StoredGrid
+from prostaray.storage.hashes import digest
 
 
 def earlier_record(target: Target, scan: Scan, image_digest: str) -> Record | None:
@@ -46,7 +46,7 @@ def earlier_record(target: Target, scan: Scan, image_digest: str) -> Record | No
 
 def series_digest(scan: Scan) -> str:
     """Tells series apart without keeping their UIDs."""
-    return hashlib.sha256(scan.series.uid.encode()).hexdigest()[:16] if scan.series else ""
+    return digest(scan.series.uid) if scan.series else ""
 
 
 def _is_of_another_series(record: Record, target: Target, scan: Scan) -> bool:

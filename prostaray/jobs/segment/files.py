@@ -1,6 +1,5 @@
 """Make a result's files, and put them in place without losing anything."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from prostaray.geometry.image import Image
 from prostaray.jobs.segment.targets import DICOM_KINDS, FORMATS
 from prostaray.models.segmentation import Segmentation
 from prostaray.runs.results.records import OutputFile, Record, Slot, sha256_of
+from prostaray.storage.hashes import sha256
 from prostaray.storage.location import Location
 
 
@@ -63,9 +63,7 @@ def deliver(slot: Slot, earlier: Record | None, record: Record, contents: Mappin
 
 def entry(kind: str, content: bytes, shows: str, from_correction: bool) -> OutputFile:
     """What a record says of a new file."""
-    return OutputFile(
-        kind=kind, shows=shows, from_correction=from_correction, sha256=hashlib.sha256(content).hexdigest()
-    )
+    return OutputFile(kind=kind, shows=shows, from_correction=from_correction, sha256=sha256(content))
 
 
 def _write(kind: str, scan: Scan, segmentation: Segmentation, file: Location, structure: str, edited: bool) -> None:

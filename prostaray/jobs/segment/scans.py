@@ -1,20 +1,21 @@
 """Segment one scan, or the slices of one sweep, from file to file. This is what runs on a worker."""
 
-import hashlib
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from prostaray.data.cohorts.checks import mr_problem
-from prostaray.data.formats.scans import Scan, open_scan
+from prostaray.data.formats.scans import Scan
 from prostaray.data.names import MAP_ENDINGS
 from prostaray.errors import InputError
+from prostaray.jobs.loaded_model import open_for, with_series_reason
 from prostaray.jobs.segment.earlier import earlier_record, series_digest
 from prostaray.jobs.segment.files import deliver, entry, render, require_replaceable
 from prostaray.jobs.segment.targets import DICOM_KINDS, Target
 from prostaray.models.segmentation import Segmentation
 from prostaray.runs.results.corrections import Current, current, mask_digest, measures, rounded, with_outputs
-from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid, exclusive
+from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid
+from prostaray.storage.hashes import digest
+from prostaray.storage.locks import exclusive
 
 if TYPE_CHECKING:
     from prostaray.runs.model_files import Model
@@ -90,28 +91,20 @@ class SegmentScans:
 
     def _open(self, target: Target) -> _Opened:
         case = target.case
-        scan = open_scan(case)
-        if scan.modality is not None and scan.modality not in (self.model.modalities or {"MR", "US"}):
-            raise InputError(
-                f"{case.image} is {scan.modality}, and this model was trained on "
-                f"{' and '.join(sorted(self.model.modalities)) or 'MR or US'}. Give --model a model for that modality."
-            )
-        if self.model.method == "mr" and (problem := mr_problem(case, scan.image.grid)):
-            raise InputError(problem)
+        scan = open_for(self.model, case)
         if scan.series is None and set(DICOM_KINDS) & set(target.files.values()):
             raise InputError(
                 f"An RTSTRUCT or SEG refers to its DICOM series, and {case.image} is not DICOM. "
                 "Give the series itself, or choose another --format."
             )
-        digest = scan.image.digest()
-        earlier = earlier_record(target, scan, digest)
+        earlier = earlier_record(target, scan, image_digest := scan.image.digest())
         now = current(earlier, target.folder) if earlier else None
-        return _Opened(target, scan, digest, earlier, now)
+        return _Opened(target, scan, image_digest, earlier, now)
 
     def _segment(self, opened: list[_Opened]) -> list[Result]:
         # A slice's contour depends on its neighbours, so a sweep is one job.
-        inputs = [(one.digest, one.target.case.position_mm, StoredGrid.of(one.scan.image.grid)) for one in opened]
-        job = hashlib.sha256(repr((self.model.fingerprint, inputs)).encode()).hexdigest()[:16]
+        inputs = [(one.digest, one.target.case.position_mm, dict(StoredGrid.of(one.scan.image.grid))) for one in opened]
+        job = digest(self.model.fingerprint, inputs)
         segmentations: list[Segmentation | None] = [None] * len(opened)
         if any(_needs_the_model(one, job) for one in opened):
             positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
@@ -152,7 +145,7 @@ class SegmentScans:
     def _write_new(self, one: _Opened, segmentation: Segmentation, job: str) -> Result:
         scan, earlier = one.scan, one.earlier
         record = Record(
-            result=self._result(one, segmentation),
+            result=self._result(one, with_series_reason(segmentation, self.model, scan)),
             files=earlier.model_copy(deep=True).files if earlier else {},
             job=job,
             mask_digest=mask_digest(segmentation.mask),
@@ -175,7 +168,11 @@ class SegmentScans:
     ) -> Result:
         """Makes `files` from `source`, stores the record, and says what became of the earlier files."""
         target, folder = one.target, one.target.folder
-        contents, errors = render(files, folder, one.scan, source, self.model.structure, edited) if source else ({}, {})
+        contents, errors = (
+            render(files, folder, one.scan, source, self.model.specification.main_structure, edited)
+            if source
+            else ({}, {})
+        )
         failure = " ".join(dict.fromkeys(message for name, message in errors.items() if name in target.files))
         if failure and not any(name in contents or name not in files for name in target.files):
             raise InputError(failure)

@@ -9,6 +9,7 @@ from prostaray.data.cases import Case
 from prostaray.data.formats.images.writing import MASK_SUFFIXES
 from prostaray.errors import InputError
 from prostaray.runs.results.records import Slot
+from prostaray.runs.stored import kind_of
 from prostaray.storage.location import Location
 
 FORMATS = {
@@ -55,7 +56,7 @@ class Target:
 
 
 def parse_formats(formats: Sequence[str]) -> list[str]:
-    chosen = [name.strip().lower() for listed in formats for name in listed.split(",")]
+    chosen = [name.lower() for name in formats]
     if unknown := [name for name in chosen if name not in FORMATS]:
         raise InputError(f"'{unknown[0]}' is not a format. Give --format one of {', '.join(FORMATS)}.")
     return [FORMATS[name] for name in dict.fromkeys(chosen)]
@@ -115,7 +116,7 @@ def require_safe(targets: list[Target]) -> None:
             raise InputError(f"The output {file} would overwrite an input. Choose another --out.")
     for folder in {target.folder for target in targets}:
         run = folder.parent if folder.name in ("predictions", "model") else folder
-        if (run / "config.json").exists() and ((run / "model").exists() or (run / "predictions").exists()):
+        if kind_of(run) == "run":
             raise InputError(f"{folder} belongs to a training run, whose files stay as they are. Choose another --out.")
 
 

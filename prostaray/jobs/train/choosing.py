@@ -1,13 +1,16 @@
 """Which trial to take. The starting values stay unless another is better beyond chance."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
 from prostaray.distributed.tuning import Trial
+from prostaray.evaluation.statistics import resampled
 from prostaray.geometry.metrics import Spacing, dice, hausdorff_mm
-from prostaray.jobs.train.config import Objective, Tuning
-from prostaray.tracking.tracker import Tracker
+from prostaray.progress import say
+from prostaray.runs.config import Objective, Tuning
 
 RESAMPLES, MIN_SUBJECTS = 1000, 3
 
@@ -33,22 +36,26 @@ def choose(trials: Sequence[Trial], subjects: np.ndarray, tuning: Tuning, usable
     rows = np.arange(len(subjects)) if usable is None else np.flatnonzero(usable)
     best = min(trials, key=lambda trial: cost(trial.scores[rows], tuning.objective))
     groups = [rows[subjects[rows] == subject] for subject in np.unique(subjects[rows])]
-    rng, wins = np.random.default_rng(0), 0
-    for _ in range(RESAMPLES if len(groups) >= MIN_SUBJECTS and best is not trials[0] else 0):
-        drawn = np.concatenate([groups[index] for index in rng.integers(len(groups), size=len(groups))])
-        wins += cost(best.scores[drawn], tuning.objective) < cost(trials[0].scores[drawn], tuning.objective)
+    if best is trials[0]:
+        return best
+    draws = resampled(len(groups), RESAMPLES * (len(groups) >= MIN_SUBJECTS))
+    samples = (np.concatenate([groups[index] for index in drawn]) for drawn in draws)
+    wins = sum(
+        cost(best.scores[own], tuning.objective) < cost(trials[0].scores[own], tuning.objective) for own in samples
+    )
     return best if wins >= tuning.confidence * RESAMPLES else trials[0]
 
 
-def logged(trials: Sequence[Trial], tracker: Tracker) -> list[dict[str, float]]:
-    """Sends the trials to MLflow, and returns them as rows for the summary."""
-    rows = []
-    for number, trial in enumerate(trials):
-        figures = {
-            "dsc": 1 - cost(trial.scores, "dsc"),
-            "hd_mm": cost(trial.scores, "hd"),
-            "hd_tail_mm": cost(trial.scores, "hd_tail"),
+def tuning_summary(tuning: Tuning, trials: Sequence[Trial], chosen: Trial) -> dict[str, Any]:
+    """Announces the choice, and returns what the run's summary says of the search."""
+    say(f"Chosen: {chosen.values}")
+    rows = [
+        own.values
+        | {
+            "dsc": 1 - cost(own.scores, "dsc"),
+            "hd_mm": cost(own.scores, "hd"),
+            "hd_tail_mm": cost(own.scores, "hd_tail"),
         }
-        tracker.log_trial(f"trial {number}", trial.values, figures)
-        rows.append(trial.values | figures)
-    return rows
+        for own in trials
+    ]
+    return asdict(tuning) | {"chosen": chosen.values, "results": rows}

@@ -1,184 +1,187 @@
-"""From a request to a finished run: configuration, cluster, checks, the lock, and the method's pipeline."""
+"""Train a run, or tune a finished one: the settings, the cluster, the checks, the lock, and the method's steps."""
 
-import hashlib
-import json
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, Unpack
 
 import psutil
-from pydantic import TypeAdapter
 
 from prostaray import __version__
-from prostaray.data.cases import Case, Method
-from prostaray.data.cohorts.splits import assign
-from prostaray.data.options import ReadOptions
+from prostaray.data.cases import Case
+from prostaray.data.options import Reading, ReadOptions
+from prostaray.distributed import in_ray_job
 from prostaray.distributed.capacity import capacity, driver_is_on_head
 from prostaray.distributed.cluster import connected
-from prostaray.distributed.mapping import in_ray_job
 from prostaray.distributed.placement import place
 from prostaray.errors import InputError
-from prostaray.evaluation.results import headline_lines, read_summary
 from prostaray.jobs.cases import for_reporting, parse_columns, valid_cases
-from prostaray.jobs.loaded_model import open_model
-from prostaray.jobs.train import config as configuration
-from prostaray.jobs.train import mr as mr_pipeline
-from prostaray.jobs.train import trus as trus_pipeline
+from prostaray.jobs.loaded_model import LoadedModel, open_model
 from prostaray.jobs.train.cohort import Cohort, read_cohort
-from prostaray.jobs.train.config import Config, MrConfig
 from prostaray.jobs.train.run import Run
+from prostaray.jobs.train.steps import Calibration, Steps
+from prostaray.models.methods import method_named
 from prostaray.models.settings import Preset
-from prostaray.progress import say
+from prostaray.progress import listed, say
+from prostaray.runs import format_1
+from prostaray.runs.config import Objective, RunSettings, changed, resolve
 from prostaray.runs.model_files import Model, load_model
-from prostaray.runs.run_folder import RunFolder
-from prostaray.storage.location import Location
+from prostaray.runs.run_folder import DataRecord, RunFolder, RunRecord
+from prostaray.runs.stored import kind_of
+from prostaray.runs.summary import Summary, read_summary
+from prostaray.storage.hashes import digest
+from prostaray.storage.location import Address, Location
 from prostaray.storage.locks import locked
-from prostaray.tracking.tracker import Tracker
+from prostaray.tracking.sync import tracking
 
 LIBRARIES = ("torch", "ray", "numpy", "scipy", "SimpleITK", "mlflow")
-PACKAGED_NAME = "packaged"
 NETWORK_DISKS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "fuse")
 
 
-@dataclass(frozen=True)
-class Request:
-    method: Method
-    data: str
-    out: Location
-    options: ReadOptions = field(default_factory=ReadOptions)
-    preset: Preset | None = None
-    config_file: str | None = None
-    overrides: Sequence[str] = ()
-    source: str | None = None
-    address: str | None = None
-    group_by: Sequence[str] = ()
+def train(
+    method: str,
+    data: Address,
+    out: Address,
+    *,
+    preset: Preset | None = None,
+    config: Address | None = None,
+    set: Mapping[str, Any] | Sequence[str] = (),
+    from_: Address | LoadedModel | None = None,
+    address: str | None = None,
+    group_by: str | Sequence[str] = (),
+    **reading: Unpack[Reading],
+) -> Summary:
+    """Trains cross-validated models into the folder `out`, and reports on them. The same call again goes on with it.
 
+    `set` changes settings, as in {"seed": 1}. `from_` is a model to fine-tune, or "packaged".
+    """
+    folder, options, chosen = RunFolder(Location.parse(out)), ReadOptions.of(**reading), method_named(method)
+    cases = valid_cases(Location.parse(data), options)
+    source = open_model(None if from_ == "packaged" else from_) if from_ else None
 
-def train_run(request: Request) -> None:
-    folder, cases = RunFolder(request.out), valid_cases(Location.parse(request.data), request.options)
-    source = open_model(None if request.source == PACKAGED_NAME else request.source) if request.source else None
-
-    def resolved(preset: Preset) -> Config:
-        config = configuration.resolve(request.method, preset, request.config_file, request.overrides, source)
-        return replace(config, group_by=parse_columns(request.group_by or config.group_by))
+    def settings_of(preset: Preset) -> RunSettings:
+        settings = resolve(chosen, preset, config, set, source.settings if source else None)
+        return replace(settings, group_by=parse_columns(group_by or settings.group_by))
 
     # What can be refused without Ray is refused first.
-    use_gpus = resolved(request.preset or "cpu").cluster.use_gpus
-    for_reporting(cases, resolved(request.preset or "cpu").group_by)
+    settings = settings_of(preset or "cpu")
+    for_reporting(cases, settings.group_by)
     with ExitStack() as stack:
         stored = folder.read_record()
-        require_lock = stack.enter_context(locked(request.out)) if stored else None
-        stack.enter_context(connected(request.address))
-        require_lasting(request.out)
+        require_lock = stack.enter_context(locked(folder.location)) if stored else None
+        stack.enter_context(connected(address))
+        require_lasting(folder.location)
         offered = capacity()
-        by_hardware: Preset = "gpu" if offered.gpus and use_gpus is not False else "cpu"
-        preset = request.preset or (stored["preset"] if stored else by_hardware)
-        config = resolved(preset)
-        place(config.folds, config.cluster, offered)
-        cohort = _read(cases, config)
-        record = _record(request, preset, config, cohort, source)
-        require_lock = require_lock or stack.enter_context(locked(request.out))
-        # A run that was refused before its first checkpoint holds nothing, and must not stand in the way of the cure.
-        if (stored := folder.read_record()) and (stored["finished"] or folder.checkpoints.folder.files()):
-            folder.require_same(_identity(stored), _identity(record))
-            record = stored | {"settings": record["settings"]}
-            say(f"{request.out} is finished already." if stored["finished"] else f"Going on with {request.out}.")
-        if not record["finished"] and offered != capacity(autoscaled=False):
+        by_hardware: Preset = "gpu" if offered.gpus and settings.cluster.use_gpus is not False else "cpu"
+        settings = settings_of(preset := preset or (stored.preset if stored else by_hardware))
+        place(settings.folds, settings.cluster, offered)
+        earlier = stored if stored and stored.method == method and _has_begun(folder, stored) else source
+        specification = earlier.specification if earlier else chosen.specification()
+        cohort = read_cohort(_as_split(cases, stored), settings, specification)
+        record = RunRecord(
+            method=method,
+            settings=settings,
+            specification=specification,
+            preset=preset,
+            source=source.fingerprint if source else None,
+            warnings=_warnings(cohort, source),
+            versions={"prostaray": __version__, "python": platform.python_version()}
+            | {n: version(n) for n in LIBRARIES},
+            data=_data_record(Location.parse(data), options, cohort),
+        )
+        require_lock = require_lock or stack.enter_context(locked(folder.location))
+        if (stored := folder.read_record()) and _has_begun(folder, stored):
+            if source and stored.source == format_1.fingerprint(method, source.settings, source.weights_bytes()):
+                stored.source = record.source
+            folder.require_same(stored, record)
+            if stored.finished and settings.group_by != stored.settings.group_by:
+                say("The report keeps its groups. For others, run `evaluate` on the run's predictions.")
+                settings = replace(settings, group_by=stored.settings.group_by)
+            record = stored.model_copy(update={"settings": settings})
+            say(f"{folder.location} is finished already." if stored.finished else f"Going on with {folder.location}.")
+        if not record.finished and offered != capacity(autoscaled=False):
             say("The autoscaler will start machines, which can take minutes. `ray status` shows what it waits for.")
-        request.out.delete_partial_files()
+        folder.location.delete_partial_files()
         folder.write_record(record)
-        _carry_out(folder, record, config, cohort, source, require_lock, retuning=False)
+        steps = _steps(Run(folder, record, settings, cohort, require_lock, folder.cache))
+        with tracking(folder.location, settings.send_pictures):
+            if not record.finished:
+                model = steps.fit(source)
+                calibration = steps.calibrate(model) if steps.calibrates_when_trained else Calibration(model)
+                steps.publish(calibration, steps.score(calibration))
+    return read_summary(folder.location)
 
 
-def tune_run(out: Location, changes: Sequence[tuple[str, Any]], data: str | None, address: str | None) -> None:
-    folder = RunFolder(out)
-    record = folder.read_record() if (out / "config.json").exists() else None
-    if not record or not record["finished"]:
-        raise InputError(f"{out} is not a finished run. Finish it with `prostaray train` first.")
-    config = configuration.changed(record["method"], json.loads(json.dumps(record["settings"])), changes)
-    cases = valid_cases(
-        Location.parse(data or record["data"]["address"]),
-        TypeAdapter(ReadOptions).validate_python(record["data"]["options"]),
-    )
-    with locked(out) as require_lock, connected(address):
-        cohort = _read(cases, config)
-        folder.require_same(record["data"]["cases"], cohort.fingerprints())
-        _carry_out(folder, record, config, cohort, load_model(folder.model), require_lock, retuning=True)
+def tune(
+    run: Address,
+    *,
+    objective: Objective | None = None,
+    trials: int | None = None,
+    confidence: float | None = None,
+    data: Address | None = None,
+    address: str | None = None,
+) -> Summary:
+    """Searches a finished run's thresholds or adaptation again, and updates its model, masks and report."""
+    folder = RunFolder(Location.parse(run))
+    record = folder.read_record() if kind_of(folder.location) == "run" else None
+    if not record or not record.finished:
+        raise InputError(f"{folder.location} is not a finished run. Finish it with `prostaray train` first.")
+    given = {"tuning.objective": objective, "tuning.trials": trials, "tuning.confidence": confidence}
+    settings = changed(record.settings, [(key, value) for key, value in given.items() if value is not None])
+    place = Location.parse(data or record.data.address)
+    cases = _as_split(valid_cases(place, record.data.options), record)
+    with locked(folder.location) as require_lock, connected(address):
+        cohort = read_cohort(cases, settings, record.specification)
+        folder.require_same(
+            record, record.model_copy(update={"data": _data_record(place, record.data.options, cohort)})
+        )
+        steps = _steps(Run(folder, record, settings, cohort, require_lock, cache=None))
+        with tracking(folder.location, settings.send_pictures):
+            calibration = steps.calibrate(load_model(folder.model))
+            steps.publish(calibration, steps.score(calibration))
+    return read_summary(folder.location)
 
 
-def _read(cases: list[Case], config: Config) -> Cohort:
-    # By name, so that a table that was only sorted anew gives the same run.
-    cases = sorted(for_reporting(cases, config.group_by), key=lambda case: case.name)
-    if isinstance(config, MrConfig):
-        cohort = read_cohort(cases, "mr", mr_pipeline.keep)
-        return replace(cohort, cases=assign(cases, config.folds, config.seed, {}))
-    cohort = read_cohort(cases, "trus", trus_pipeline.keep)
-    shares: Any = {"test": config.test_share, "calibration": config.calibration_share}
-    return replace(cohort, cases=assign(cases, config.folds, config.seed, shares))
-
-
-def _carry_out(
-    folder: RunFolder,
-    record: dict[str, Any],
-    config: Config,
-    cohort: Cohort,
-    source: Model | None,
-    require_lock: Callable[[], None],
-    retuning: bool,
-) -> None:
-    for warning in record["warnings"]:
+def _steps(run: Run) -> Steps:
+    for warning in run.record.warnings:
         say(f"Warning: {warning}")
-    params = _identity(record)["settings"] | {"preset": record["preset"], "data": record["data"]["fingerprint"]}
-    with Tracker(folder.location, f"train {record['method']}", params, send_pictures=config.send_pictures) as tracker:
-        run = Run(folder, record, config, cohort, source, tracker, require_lock, retuning)
-        if retuning or not record["finished"]:
-            if isinstance(config, MrConfig):
-                mr_pipeline.carry_out(run, config.mr)
-            else:
-                trus_pipeline.carry_out(run, config.trus)
-        summary = read_summary(folder.location)
-        for fold, figures in summary["folds"].items():
-            tracker.log_metrics(figures, int(fold))
-        tracker.log_results()
-        tracker.log_model(folder.model)
-    print("\n".join([*headline_lines(summary), f"Report: {folder.location / 'report.html'}"]))
+    return resolve_name(f"prostaray.jobs.train.{run.record.method}:MethodSteps")(run)
 
 
-def _record(request: Request, preset: Preset, config: Config, cohort: Cohort, source: Model | None) -> dict[str, Any]:
-    cases, data = cohort.fingerprints(), Location.parse(request.data)
-    seen = [name for name, case in cases.items() if source and case["image"] in source.trained_on]
-    own = [case.name for case, facts in zip(cohort.cases, cohort.facts, strict=True) if facts.mask_by_model]
-    warnings = {
-        "The --from model was trained on {}, so their scores are optimistic.": seen,
+def _has_begun(folder: RunFolder, record: RunRecord) -> bool:
+    """A run that was refused before its first checkpoint holds nothing, and must not stand in the way of the cure."""
+    return record.finished or bool(folder.checkpoints.folder.files())
+
+
+def _as_split(cases: list[Case], record: RunRecord | None) -> list[Case]:
+    """Release 0.1.0 knew patients by the `subject` column alone. Its runs keep their folds."""
+    if not (record and record.versions["prostaray"] == "0.1.0"):
+        return cases
+    if any(name != case.subject for name, case in record.data.cases.items()):
+        return cases
+    if repeats := [case.name for case in cases if case.subject != case.name]:
+        say(f"Warning: this run took further scans of a patient for other patients: {listed(repeats)}. Train it anew.")
+    return [replace(case, subject=case.name) for case in cases]
+
+
+def _data_record(data: Location, options: ReadOptions, cohort: Cohort) -> DataRecord:
+    cases = cohort.records()
+    fingerprint = digest({name: case.model_dump() for name, case in cases.items()})
+    return DataRecord(address=data.address, options=options, fingerprint=fingerprint, cases=cases)
+
+
+def _warnings(cohort: Cohort, source: Model | None) -> list[str]:
+    seen = [case.name for case, facts in cohort if source and facts.image_digest in source.trained_on]
+    own = [case.name for case, facts in cohort if facts.mask_by_model]
+    texts = {
+        "The model that is fine-tuned was trained on {}, so their scores are optimistic.": seen,
         "The references of {} are prostaray's own unreviewed output, so their scores say nothing of accuracy.": own,
     }
-    return {
-        "method": request.method,
-        "preset": preset,
-        "settings": asdict(config),
-        "from": source.fingerprint if source else None,
-        "finished": False,
-        "warnings": [text.format(", ".join(names)) for text, names in warnings.items() if names],
-        "versions": {"prostaray": __version__, "python": platform.python_version()}
-        | {n: version(n) for n in LIBRARIES},
-        "trained_on_hardware": {},
-        "data": {
-            "address": data.address,
-            "options": asdict(request.options),
-            "fingerprint": hashlib.sha256(json.dumps(cases, sort_keys=True).encode()).hexdigest()[:16],
-            "cases": cases,
-        },
-    }
-
-
-def _identity(record: dict[str, Any]) -> dict[str, Any]:
-    """What must be the same for a run to go on."""
-    settings = {key: value for key, value in record["settings"].items() if key not in configuration.MAY_CHANGE}
-    return {"method": record["method"], "from": record["from"], "settings": settings, "case": record["data"]["cases"]}
+    return [text.format(", ".join(names)) for text, names in texts.items() if names]
 
 
 def require_lasting(out: Location) -> None:

@@ -9,24 +9,22 @@ import numpy as np
 from prostaray.data.cases import Case
 from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.scans import read_scan
-from prostaray.distributed.datasets import Shared
+from prostaray.distributed.datasets import SharedList
+from prostaray.distributed.mapping import in_threads
 from prostaray.distributed.tuning import search
 from prostaray.evaluation.scoring import CaseScore, score_case
 from prostaray.geometry.image import Image
 from prostaray.geometry.sampling import CPU
-from prostaray.jobs.train.choosing import choose, logged, overlap_and_distance
-from prostaray.jobs.train.cohort import CASES_A_CHUNK, in_threads
-from prostaray.jobs.train.run import Run
-from prostaray.models.mr.examples import prepare
+from prostaray.jobs.train.choosing import choose, overlap_and_distance, tuning_summary
+from prostaray.jobs.train.cohort import CASES_A_CHUNK
+from prostaray.jobs.train.steps import Calibration, Scores, Steps
 from prostaray.models.mr.published import design as published
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import MrSettings
-from prostaray.models.stage import Weights
-from prostaray.progress import progress, say
+from prostaray.progress import progress
 from prostaray.runs.model_files import Model, compact
 
-keep = prepare
 CROSS_VALIDATION = "cross-validation"
 SPACES: dict[str, dict[str, list[Any]]] = {
     "refinement": {"iterations": [0, 1, 2, 3], "stiffness": [0.3, 0.6, 1.2, 2.5, 5.0], "anchor": [0.03, 0.1, 0.3, 1.0]},
@@ -39,30 +37,71 @@ SPACES: dict[str, dict[str, list[Any]]] = {
 }
 
 
-def carry_out(run: Run, settings: MrSettings) -> None:
-    cases, examples = run.cohort.cases, run.cohort.kept
-    plans = run.fold_plans(stages(settings), [case.fold for case in cases])
-    members = {}
-    for fold, plan, state in zip(run.folds, plans, run.train("Training the folds", plans, examples), strict=True):
-        # A fine-tuned model keeps its source's templates, which come from more cases.
-        templates = published.templates([examples[i] for i in plan.training]) if settings.design == "published" else {}
-        members[fold] = compact(templates | plan.initial | state.weights)
+class MethodSteps(Steps):
+    """Every case is cross-validated, so there are none to calibrate on unless `tune` asks."""
 
-    chosen: dict[int | None, MrSettings] = dict.fromkeys([*members, None], settings)
-    tuning: dict[str, Any] = {}
-    if run.retuning and run.source:
-        members = dict(zip(run.folds, run.source.members, strict=True))
-        chosen, tuning = _tune(run, settings, members)
-    model = run.model(chosen[None], list(members.values()), {}, ["train"])
-    models = {None: model} | {fold: Model(chosen[fold], [weights]) for fold, weights in members.items()}
+    calibrates_when_trained = False
 
-    by_fold = [[case] for case in sorted(cases, key=lambda case: (case.fold is None, case.fold))]
-    scores = list(run.predict_and_score("Segmenting and scoring", _Scorer(models), by_fold, CaseScore))
-    notes = ["Each cross-validation case was segmented by the one fold that never saw it; other cases by all folds."]
-    extra = {"folds": _fold_figures(cases, scores)} | ({"tuning": tuning} if tuning else {})
-    run.finish(
-        model, scores, notes, title=f"MR, {settings.design} design", headline_group=CROSS_VALIDATION, extra=extra
-    )
+    def fit(self, source: Model | None) -> Model:
+        """Trains the folds."""
+        run, settings, examples = self.run, self.run.settings.model, self.run.cohort.prepared
+        plans = run.fold_plans(
+            stages(settings, run.record.specification), [case.fold for case in run.cohort.cases], source
+        )
+        members = []
+        for plan, state in zip(plans, run.train("Training the folds", plans, examples), strict=True):
+            # A fine-tuned model keeps its source's templates, which come from more cases.
+            templates = (
+                published.templates([examples[i] for i in plan.training]) if settings.design == "published" else {}
+            )
+            members.append(compact(templates | plan.initial | state.weights))
+        return run.model(settings, members, {}, source)
+
+    def calibrate(self, model: Model) -> Calibration:
+        """Chooses each fold's settings on the other folds' cases, and the ensemble's on all."""
+
+        def read(case: Case) -> tuple[int | None, PreparedScan, np.ndarray]:
+            scan = read_scan(case)
+            return (
+                case.fold,
+                PreparedScan.of(scan, model.specification.preprocessing),
+                read_mask(case, scan.grid).voxels,
+            )
+
+        # From the configured values, since the model's tuned ones have seen every case.
+        run, settings, tuning = self.run, self.run.settings.model, self.run.settings.tuning
+        cases, part = [case for case in run.cohort.cases if case.fold is not None], _searched(settings)
+        scans = SharedList.of(in_threads(read, cases), CASES_A_CHUNK)
+        score = _TrialScore(replace(model, settings=settings), run.folds, scans)
+        with progress(f"Searching mr.{part} on {len(cases)} cases", tuning.trials) as show:
+            trials = search(
+                score, SPACES[part], [asdict(getattr(settings, part))], tuning.trials, run.settings.seed, show
+            )
+        subjects = np.array([case.subject for case in cases])
+        by_fold = {
+            fold: choose(trials, subjects, tuning, np.array([case.fold != fold for case in cases]))
+            for fold in run.folds
+        }
+        best = choose(trials, subjects, tuning)
+        return Calibration(
+            replace(model, settings=_with(settings, best.values)),
+            tuning_summary(tuning, trials, best) | {"by_fold": {fold: trial.values for fold, trial in by_fold.items()}},
+            {fold: _with(settings, trial.values) for fold, trial in by_fold.items()},
+        )
+
+    def score(self, calibration: Calibration) -> Scores:
+        """Each case goes to the one fold that never saw it, or to the ensemble if none did."""
+        run, model, cases = self.run, calibration.model, self.run.cohort.cases
+        models = {None: model} | {
+            fold: replace(model, settings=calibration.fold_settings.get(fold, model.settings), members=[weights])
+            for fold, weights in zip(run.folds, model.members, strict=True)
+        }
+        by_fold = [[case] for case in sorted(cases, key=lambda case: (case.fold is None, case.fold))]
+        scores = list(run.predict_and_score("Segmenting and scoring", _Scorer(models), by_fold, CaseScore))
+        note = "Each cross-validation case was segmented by the one fold that never saw it; other cases by all folds."
+        return Scores(
+            f"MR, {model.settings.design} design", CROSS_VALIDATION, note, scores, _fold_figures(cases, scores)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,46 +142,16 @@ def _with(settings: MrSettings, values: Mapping[str, Any]) -> MrSettings:
 
 @dataclass(frozen=True, eq=False)
 class _TrialScore:
-    settings: MrSettings
-    members: Mapping[int, Weights]
-    scans: Shared
+    model: Model
+    folds: Sequence[int]
+    scans: SharedList
 
     def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
-        segmenters = {fold: MrSegmenter(_with(self.settings, values), [own], CPU) for fold, own in self.members.items()}
+        settings, members = _with(self.model.settings, values), zip(self.folds, self.model.members, strict=True)
+        segmenters = {fold: MrSegmenter(settings, self.model.specification, [own], {}, CPU) for fold, own in members}
         rows = []
         for index in range(len(self.scans)):
             fold, scan, reference = self.scans[index]
             mask = segmenters[fold].segment_scan(scan).mask
             rows.append(overlap_and_distance(reference, mask.voxels, mask.grid.spacing_mm))
         return np.array(rows)
-
-
-def _tune(
-    run: Run, settings: MrSettings, members: Mapping[int, Weights]
-) -> tuple[dict[int | None, MrSettings], dict[str, Any]]:
-    """Each fold's settings are chosen on the other folds' cases, and the ensemble's on all."""
-
-    def read(case: Case) -> tuple[int | None, Scan, np.ndarray]:
-        scan = read_scan(case)
-        return case.fold, Scan.of(scan), read_mask(case, scan.grid).voxels
-
-    cases, tuning, part = (
-        [case for case in run.cohort.cases if case.fold is not None],
-        run.settings.tuning,
-        _searched(settings),
-    )
-    score = _TrialScore(settings, members, Shared.of(in_threads(read, cases), CASES_A_CHUNK))
-    with progress(f"Searching mr.{part} on {len(cases)} cases", tuning.trials) as show:
-        trials = search(score, SPACES[part], [asdict(getattr(settings, part))], tuning.trials, run.settings.seed, show)
-    subjects = np.array([case.subject for case in cases])
-    best = {
-        fold: choose(trials, subjects, tuning, np.array([case.fold != fold for case in cases]))
-        for fold in [*members, None]
-    }
-    say(f"Chosen: {best[None].values}")
-    summary = asdict(tuning) | {
-        "chosen": best[None].values,
-        "by_fold": {fold: best[fold].values for fold in members},
-        "results": logged(trials, run.tracker),
-    }
-    return {fold: _with(settings, trial.values) for fold, trial in best.items()}, summary

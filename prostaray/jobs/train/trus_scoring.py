@@ -22,6 +22,7 @@ from prostaray.models.trus.segmenter import TrusSegmenter
 from prostaray.models.trus.settings import Sweep
 from prostaray.models.trus.shape_baseline import ShapeBaseline
 from prostaray.models.trus.slices import upright
+from prostaray.models.trus.specification import Certainty
 from prostaray.runs.model_files import Model
 
 BASELINE_NAMES = {"shape": "shape baseline", "unet": "U-Net", "single": "one CNN, whole budget"}
@@ -29,7 +30,7 @@ SHOWN_EACH = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SweepFile:
     """One file of a sweep, upright."""
 
     case: Case
@@ -38,10 +39,10 @@ class Part:
     stored: Grid
 
 
-def read_sweep(sweep: Sequence[Case], direction: Sweep) -> list[Part]:
+def read_sweep(sweep: Sequence[Case], direction: Sweep) -> list[SweepFile]:
     scans = [read_scan(case) for case in sweep]
     return [
-        Part(case, upright(scan, direction), upright(read_mask(case, scan.grid), direction), scan.grid)
+        SweepFile(case, upright(scan, direction), upright(read_mask(case, scan.grid), direction), scan.grid)
         for case, scan in zip(sweep, scans, strict=True)
     ]
 
@@ -69,32 +70,32 @@ class Calibrator:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class FileScores:
     score: CaseScore
     slices: list[SliceScore]
     examples: list[SliceExample]
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class SweepScorer:
     """Segments a test sweep with the baselines and with each stage of the method. All get the same post-processing."""
 
     model: Model
-    rivals: Mapping[str, tuple[Stage, Weights]]
+    baselines: Mapping[str, tuple[Stage, Weights]]
     shape_baseline: ShapeBaseline | None
 
     @cached_property
     def _single_networks(self) -> dict[str, Ensemble]:
         ensemble = cast(TrusSegmenter, self.model.segmenter).ensemble
         networks = {
-            name: fused(stage.trained(weights, ensemble.device)) for name, (stage, weights) in self.rivals.items()
+            name: fused(stage.trained(weights, ensemble.device)) for name, (stage, weights) in self.baselines.items()
         }
         return {
             name: replace(ensemble, networks=[one])
             for name, one in (networks | {ONE_CNN: ensemble.networks[0]}).items()
         }
 
-    def __call__(self, sweep: list[Case]) -> tuple[list[Image], list[Outcome]]:
+    def __call__(self, sweep: list[Case]) -> tuple[list[Image], list[FileScores]]:
         segmenter = cast(TrusSegmenter, self.model.segmenter)
         parts = read_sweep(sweep, segmenter.settings.sweep)
         ensembles = self._single_networks | {ENSEMBLE: segmenter.ensemble}
@@ -108,7 +109,11 @@ class Comparison:
         ):
             own, grid = predicted[ENSEMBLE][index], part.image.grid
             result = segmenter.finish(own, grid, grid, may_be_empty=gland_in_sweep)
-            masks = {BASELINE_NAMES["shape"]: self.shape_baseline.segment(part.image)} if self.shape_baseline else {}
+            masks = (
+                {BASELINE_NAMES["shape"]: self.shape_baseline.segment(part.image, segmenter.ensemble.grey_percentiles)}
+                if self.shape_baseline
+                else {}
+            )
             masks |= {
                 name: np.stack([final_mask(one, segmenter.settings.thresholds, {})[0] for one in every[index]])
                 for name, every in predicted.items()
@@ -128,11 +133,13 @@ class Comparison:
             by_method = {name: Image(voxels, grid) for name, voxels in masks.items()}
             slices = score_slices(part.case, part.mask, by_method, refined, its_sections)
             as_stored.append(Image(result.mask.reordered(part.stored.axes).voxels, part.stored))
-            outcomes.append(Outcome(score, slices, _examples(part, own, masks)))
+            outcomes.append(FileScores(score, slices, _examples(part, own, masks, segmenter.certainty)))
         return as_stored, outcomes
 
 
-def _examples(part: Part, predictions: Sequence[Prediction], masks: Mapping[str, np.ndarray]) -> list[SliceExample]:
+def _examples(
+    part: SweepFile, predictions: Sequence[Prediction], masks: Mapping[str, np.ndarray], certainty: Certainty
+) -> list[SliceExample]:
     ranked = sorted(
         np.flatnonzero(part.mask.voxels.any((1, 2)) & masks[FULL].any((1, 2))).tolist(),
         key=lambda i: predictions[i].agreement,
@@ -144,7 +151,7 @@ def _examples(part: Part, predictions: Sequence[Prediction], masks: Mapping[str,
             part.image.voxels[index],
             predictions[index].spacing_mm,
             part.mask.voxels[index],
-            at_full_size(certainty_map(predictions[index].probability), predictions[index].shape),
+            at_full_size(certainty_map(predictions[index].probability, certainty), predictions[index].shape),
             {name: voxels[index] for name, voxels in masks.items()},
             predictions[index].agreement,
         )

@@ -1,6 +1,4 @@
-"""What training keeps of a labelled scan."""
-
-from dataclasses import dataclass
+"""Make a training example of a labelled scan."""
 
 import numpy as np
 
@@ -8,10 +6,12 @@ from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.geometry.mesh import icosphere, voxelise
 from prostaray.geometry.metrics import dice
-from prostaray.geometry.sampling import Volume
+from prostaray.models.mr.example import Example
+from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.published import hough
-from prostaray.models.mr.scan import COARSE_MM, FINE_MM, Scan
-from prostaray.models.mr.surface.fitting import Extent, fit_surface, intensity_around
+from prostaray.models.mr.scan import PreparedScan
+from prostaray.models.mr.specification import MrSpecification
+from prostaray.models.mr.surface.fitting import fit_surface, intensity_around
 
 # As far from the gland's surface as a perturbed box or a coarse subvolume mostly reaches.
 MARGIN_MM = 36.0
@@ -19,22 +19,10 @@ MARGIN_MM = 36.0
 MIN_HELD_DSC = 0.85
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    fine: Volume
-    mask: Volume
-    coarse: Volume
-    coarse_mask: Volume
-    extent: Extent
-    vertices: np.ndarray  # the reference mesh
-    centres: np.ndarray
-    normals: np.ndarray
-    intensity: tuple[float, float]
-    edges: np.ndarray  # edge directions around the gland, for the Hough table
-
-
-def prepare(image: Image, mask: Image) -> Example:
-    scan, sphere = Scan.of(image), icosphere()
+def prepare(image: Image, mask: Image, specification: MrSpecification = MrSpecification()) -> Example:
+    """Resamples the scan and fits the mesh to its mask. A mask that the mesh cannot hold is refused."""
+    grids, sphere = specification.preprocessing, icosphere()
+    scan = PreparedScan.of(image, grids)
     reference = scan.working_mask(mask)
     extent = Extent.of(reference)
     vertices = fit_surface(reference, extent)
@@ -50,13 +38,13 @@ def prepare(image: Image, mask: Image) -> Example:
     near = reference.cropped(low - 12, high + 12)
     return Example(
         fine=scan.fine.cropped(low - MARGIN_MM, high + MARGIN_MM),
-        mask=near.resampled(FINE_MM),
+        mask=near.resampled(grids.fine_mm),
         coarse=scan.coarse,
-        coarse_mask=near.resampled(COARSE_MM),
+        coarse_mask=near.resampled(grids.coarse_mm),
         extent=extent,
         vertices=vertices,
         centres=sphere.centring @ vertices,
         normals=sphere.smooth_normals(vertices),
         intensity=intensity_around(scan.fine, vertices),
-        edges=hough.edges_around(scan.coarse, extent),
+        edges=hough.edges_around(scan.coarse, extent, specification.hough),
     )

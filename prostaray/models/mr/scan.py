@@ -9,15 +9,13 @@ from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.mesh import icosphere, voxelise
 from prostaray.geometry.sampling import Volume
+from prostaray.models.mr.specification import Preprocessing
 
-FINE_MM = np.array([1.5, 0.8, 0.8])
-COARSE_MM = np.array([3.0, 2.5, 2.5])
-LEVEL_MM, DETAIL_MM, STRENGTH_MM = 18.0, 9.0, 12.0
 MIN_SLICES, MIN_WIDTH_MM = 3, 20.0
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
+class PreparedScan:
     """The working frame follows the acquired slices, as the readers who drew the masks did."""
 
     fine: Volume  # non-negative, with a mean of one
@@ -26,7 +24,7 @@ class Scan:
     stored: Grid
 
     @staticmethod
-    def of(image: Image) -> "Scan":
+    def of(image: Image, grids: Preprocessing) -> "PreparedScan":
         if not image.grid.slice_step_known or min(image.grid.shape) < MIN_SLICES:
             raise InputError(
                 f"the MR method needs a 3D scan of at least {MIN_SLICES} slices with a known step between them, "
@@ -41,11 +39,11 @@ class Scan:
         content = _without_blank_margins(content, lowest)
         if (content.shape * content.spacing_mm)[1:].min() < MIN_WIDTH_MM:
             raise InputError(f"its content is under {MIN_WIDTH_MM:g} mm wide. Check the scan and its spacing.")
-        fine = content.resampled(FINE_MM)
+        fine = content.resampled(grids.fine_mm)
         values = np.asarray(fine.values)
         values = np.maximum(values - np.percentile(values[:, ::3, ::3], 0.1), 0)
         fine = Volume(np.minimum(values / max(values.mean(), 1e-30), 1e3), fine.spacing_mm, fine.origin_mm)
-        return Scan(fine, _local_contrast(fine.resampled(COARSE_MM)), upright.grid, image.grid)
+        return PreparedScan(fine, _local_contrast(fine.resampled(grids.coarse_mm), grids), upright.grid, image.grid)
 
     def working_mask(self, mask: Image) -> Volume:
         return Volume(mask.reordered().voxels, self.upright.spacing_mm, np.zeros(3))
@@ -75,16 +73,16 @@ def _without_blank_margins(volume: Volume, blank: float) -> Volume:
     return Volume(values, volume.spacing_mm, volume.origin_mm + [index[0] for index in used] * volume.spacing_mm)
 
 
-def _local_contrast(volume: Volume) -> Volume:
+def _local_contrast(volume: Volume, widths: Preprocessing) -> Volume:
     """Detail against its surroundings, at unit strength everywhere: scanners differ in contrast as well as in bias."""
 
     def around(values: np.ndarray, width_mm: float) -> np.ndarray:
         return ndimage.gaussian_filter(values, width_mm / volume.spacing_mm, truncate=2.5)
 
     values = np.asarray(volume.values)
-    level = around(values, LEVEL_MM)
+    level = around(values, widths.level_mm)
     floor = 0.3 * level + 0.02
     ratio = 2.5 * np.log((values + floor) / (level + floor))
-    detail = ratio - around(ratio, DETAIL_MM)
-    contrast = detail / np.sqrt(around(detail**2, STRENGTH_MM) + 0.01)
+    detail = ratio - around(ratio, widths.detail_mm)
+    contrast = detail / np.sqrt(around(detail**2, widths.strength_mm) + 0.01)
     return Volume(contrast.astype(np.float32), volume.spacing_mm, volume.origin_mm)

@@ -8,28 +8,41 @@ from prostaray.geometry.image import Image
 from prostaray.models.mr.cascade import design as cascade
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.review import review_reasons
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.settings import MrSettings
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.segmentation import Segmentation
 from prostaray.models.stage import Stage, Weights
 
 
-def stages(settings: MrSettings) -> tuple[Stage, ...]:
-    return cascade.stages(settings) if settings.design == "cascade" else published.stages(settings)
+def stages(settings: MrSettings, specification: MrSpecification = MrSpecification()) -> tuple[Stage, ...]:
+    """The networks that a fold trains, in their order."""
+    return (cascade if settings.design == "cascade" else published).stages(settings, specification)
 
 
 class MrSegmenter:
-    def __init__(self, settings: MrSettings, members: Sequence[Weights], device: torch.device) -> None:
+    """An ensemble of either design."""
+
+    def __init__(
+        self,
+        settings: MrSettings,
+        specification: MrSpecification,
+        members: Sequence[Weights],
+        shared: Weights,
+        device: torch.device,
+    ) -> None:
         design = cascade.CascadeDesign if settings.design == "cascade" else published.PublishedDesign
-        self.design = design(settings, members, device)
+        self.specification, self.design = specification, design(settings, specification, members, device)
 
     def segment(
         self, images: Sequence[Image], positions_mm: Sequence[float] | None = None, maps: bool = False
     ) -> list[Segmentation]:
-        return [self.segment_scan(Scan.of(image)) for image in images]
+        """Segments each volume by itself."""
+        return [self.segment_scan(PreparedScan.of(image, self.specification.preprocessing)) for image in images]
 
     @torch.inference_mode()
-    def segment_scan(self, scan: Scan) -> Segmentation:
+    def segment_scan(self, scan: PreparedScan) -> Segmentation:
+        """Segments a scan that is on the working grids already."""
         outline = self.design.outline(scan)
         mask = scan.mask_of(outline.vertices)
-        return Segmentation(mask, review_reasons(scan, outline, mask), outline.agreement)
+        return Segmentation(mask, review_reasons(scan, outline, mask, self.specification), outline.agreement)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from prostaray.geometry.components import heaviest_component
 from prostaray.geometry.metrics import dice, hausdorff_mm
-from prostaray.models.augmentation import noise_like, rotation_2d, spread
+from prostaray.models.augmentation import noise_like, rotation_2d, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
 from prostaray.models.settings import Schedule
@@ -24,6 +24,9 @@ from prostaray.models.trus.slices import Example, window
 PIXELS_A_PASS = 1 << 18
 # One missed or made-up gland must not take all of the next epoch's samples.
 MAX_ERROR_WINDOWS = 0.25
+# The augmentation. Numbers are standard deviations unless they are named otherwise, and shifts are in windows.
+ON_GLAND_CHANCE, SHIFT, JITTER, LOG_SCALE, LOG_STRETCH, WARP, TURN_RADIANS = 0.8, 0.06, 0.035, 0.09, 0.05, 0.015, 0.12
+LOG_GAIN_FIELD, LOG_GAMMA, LOG_GAIN, MOST_SPECKLE = 0.18, 0.22, 0.12, 0.08
 _KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), -1)
 
 
@@ -51,16 +54,20 @@ class CnnStage(Stage):
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
         size, shape = self.settings.window, np.array(example.pixels.shape)
         room = np.maximum(shape - size, 0) / 2
-        wanted = example.centre + rng.normal(0, 0.06 * size, 2) if rng.random() < 0.8 else rng.uniform(0, shape)
-        centre = np.clip(wanted, shape / 2 - room, shape / 2 + room) + rng.normal(0, 0.035 * size, 2)
-        scale = (size - 1) * np.exp(rng.normal(0, 0.09) + rng.normal(0, 0.05, 2))
-        knots = centre + (_KNOTS + rng.normal(0, 0.015, _KNOTS.shape)) * scale @ rotation_2d(rng.normal(0, 0.12))
-        fields = np.concatenate([np.moveaxis(2 * knots / shape - 1, -1, 0)[::-1], rng.normal(0, 0.18, (1, 3, 3))])
-        spread_out = spread(fields, (size, size), device)
+        wanted = (
+            example.centre + rng.normal(0, SHIFT * size, 2) if rng.random() < ON_GLAND_CHANCE else rng.uniform(0, shape)
+        )
+        centre = np.clip(wanted, shape / 2 - room, shape / 2 + room) + rng.normal(0, JITTER * size, 2)
+        scale = (size - 1) * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 2))
+        knots = centre + (_KNOTS + rng.normal(0, WARP, _KNOTS.shape)) * scale @ rotation_2d(rng.normal(0, TURN_RADIANS))
+        fields = np.concatenate(
+            [np.moveaxis(2 * knots / shape - 1, -1, 0)[::-1], rng.normal(0, LOG_GAIN_FIELD, (1, 3, 3))]
+        )
+        spread_out = upsampled(fields, (size, size), device)
         source = torch.as_tensor(np.stack([example.pixels, example.mask / np.float32(255)]), device=device)
         image, mask = F.grid_sample(source[None], spread_out[:2].movedim(0, -1)[None], align_corners=False)[0]
-        image = (image + 1e-4) ** np.exp(rng.normal(0, 0.22)) * (spread_out[2] + rng.normal(0, 0.12)).exp()
-        image = image * (1 + noise_like(image, rng) * rng.uniform(0, 0.08))
+        image = (image + 1e-4) ** np.exp(rng.normal(0, LOG_GAMMA)) * (spread_out[2] + rng.normal(0, LOG_GAIN)).exp()
+        image = image * (1 + noise_like(image, rng) * rng.uniform(0, MOST_SPECKLE))
         return {"image": image.half()[None], "mask": mask.half()[None]}
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
@@ -101,6 +108,6 @@ def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
             stage.network()(torch.empty(2, settings.window, settings.window))
         return counter.get_total_flops()
 
-    rival = CnnStage(settings, settings.schedule, standard_unet=name == "unet")
-    steps = round(folds * settings.schedule.steps * (operations(fold_stage(settings)) / operations(rival)) ** 0.5)
-    return replace(rival, schedule=replace(settings.schedule, steps=max(steps, 1)))
+    baseline = CnnStage(settings, settings.schedule, standard_unet=name == "unet")
+    steps = round(folds * settings.schedule.steps * (operations(fold_stage(settings)) / operations(baseline)) ** 0.5)
+    return replace(baseline, schedule=replace(settings.schedule, steps=max(steps, 1)))

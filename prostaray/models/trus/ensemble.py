@@ -29,6 +29,7 @@ class Prediction:
 class Ensemble:
     networks: Sequence[nn.Module]
     settings: Network
+    grey_percentiles: tuple[float, float]
     device: torch.device
 
     def predict(self, images: Sequence[Image], is_sweep: bool) -> list[list[Prediction]]:
@@ -40,7 +41,10 @@ class Ensemble:
     @torch.inference_mode()
     def _predict(self, image: Image) -> list[Prediction]:
         assert self.settings.pixel_mm
-        pixels, size = working_pixels(image, self.settings.pixel_mm).to(self.device), self.settings.window
+        pixels, size = (
+            working_pixels(image, self.settings.pixel_mm, self.grey_percentiles).to(self.device),
+            self.settings.window,
+        )
         shape = np.array(pixels.shape[1:])
         centre = shape / 2
         if shape.max() > size:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from prostaray.models.layers import Residual, Unit
+from prostaray.models.layers import ConvBlock, Residual
 
 KERNELS = (3, 5, 7, 9, 11)
 DIRECT_WIDTH, FORWARDED_WIDTH = 16, 16
@@ -20,7 +20,7 @@ def _sized_like(features: Tensor, other: Tensor) -> Tensor:
 
 
 def _residual(width: int, depth: int) -> Residual:
-    return Residual(*(Unit(width, width, (3, 3)) for _ in range(depth)))
+    return Residual(*(ConvBlock(width, width, (3, 3)) for _ in range(depth)))
 
 
 class MultiScaleNetwork(nn.Module):
@@ -29,14 +29,14 @@ class MultiScaleNetwork(nn.Module):
     def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...]) -> None:
         super().__init__()
         direct = zip([widths[0], *[DIRECT_WIDTH] * 4], KERNELS, strides, strict=True)
-        self.direct = nn.ModuleList(Unit(1, width, (size, size), stride) for width, size, stride in direct)
+        self.direct = nn.ModuleList(ConvBlock(1, width, (size, size), stride) for width, size, stride in direct)
         self.forwarding, self.down = nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(widths):
             # The scale just above is the main path, and keeps its width.
             outputs = [width if finer == level - 1 else FORWARDED_WIDTH for finer in range(level)]
             ratios = [strides[level] // stride for stride in strides[:level]]
             self.forwarding.append(nn.ModuleList(map(nn.Conv2d, widths, outputs, ratios, ratios)))
-            mix = Unit(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level else nn.Identity()
+            mix = ConvBlock(DIRECT_WIDTH + sum(outputs), width, (1, 1)) if level else nn.Identity()
             self.down.append(nn.Sequential(mix, _residual(width, 1 if level < 2 else 2)))
         ratios = [coarse // fine for fine, coarse in pairwise(strides)]
         self.transposed = nn.ModuleList(map(nn.ConvTranspose2d, widths[1:], widths, ratios, ratios))
@@ -62,7 +62,7 @@ class StandardUNet(nn.Module):
         super().__init__()
 
         def double(inputs: int, outputs: int) -> nn.Module:
-            return nn.Sequential(Unit(inputs, outputs, (3, 3)), Unit(outputs, outputs, (3, 3)))
+            return nn.Sequential(ConvBlock(inputs, outputs, (3, 3)), ConvBlock(outputs, outputs, (3, 3)))
 
         self.down = nn.ModuleList(map(double, (1, *widths), widths))
         self.transposed = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))

@@ -14,20 +14,18 @@ from prostaray.geometry.shape_model import ShapeModel
 from prostaray.models.stage import Weights
 from prostaray.models.trus.ensemble import Prediction
 from prostaray.models.trus.settings import Thresholds
+from prostaray.models.trus.specification import Certainty
 
 ShapeModels = Mapping[str, ShapeModel]
 ANY_SECTION = "any"
-BAND_PIXELS = 5
-# Certainty falls as one over an edge's width, and has this peak at a logistic edge one pixel wide.
-CERTAINTY_OF_UNIT_EDGE = 0.2
-# Neighbouring contour points err together, so a hundred of them carry the evidence of far fewer.
-INDEPENDENT_SHARE = 0.2
 MIN_PIXELS, MIN_CONTOURS = 20, 3
 
 
-def certainty_map(probability: np.ndarray) -> np.ndarray:
+def certainty_map(probability: np.ndarray, certainty: Certainty = Certainty()) -> np.ndarray:
     """Equation 4, |∇F| = |2 - 4p| |∇p|. That is zero on the contour itself, so its peak in a band is taken."""
-    return ndimage.maximum_filter(np.abs(2 - 4 * probability) * np.hypot(*np.gradient(probability)), BAND_PIXELS)
+    return ndimage.maximum_filter(
+        np.abs(2 - 4 * probability) * np.hypot(*np.gradient(probability)), certainty.band_pixels
+    )
 
 
 def at_full_size(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -49,16 +47,18 @@ def contour_of(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray | None:
     return landmarks(region, spacing_mm) if np.count_nonzero(region) >= MIN_PIXELS else None
 
 
-def final_mask(prediction: Prediction, thresholds: Thresholds, shapes: ShapeModels) -> tuple[np.ndarray, bool]:
+def final_mask(
+    prediction: Prediction, thresholds: Thresholds, shapes: ShapeModels, certainty: Certainty = Certainty()
+) -> tuple[np.ndarray, bool]:
     """The slice's mask, and whether a shape model drew it."""
     mask = one_region(at_full_size(prediction.probability, prediction.shape) > thresholds.probability)
     if prediction.agreement >= thresholds.agreement or not shapes or np.count_nonzero(mask) < MIN_PIXELS:
         return mask, False
     contour = landmarks(mask, prediction.spacing_mm)
     working = (contour / prediction.spacing_mm + 0.5) * prediction.probability.shape / prediction.shape - 0.5
-    certainty = ndimage.map_coordinates(certainty_map(prediction.probability), working.T, order=1, mode="nearest")
+    sure = ndimage.map_coordinates(certainty_map(prediction.probability, certainty), working.T, order=1, mode="nearest")
     pixel_mm = prediction.spacing_mm[0] * prediction.shape[0] / prediction.probability.shape[0]
-    weights = INDEPENDENT_SHARE * (certainty / CERTAINTY_OF_UNIT_EDGE / pixel_mm) ** 2 + 1e-9
+    weights = certainty.independent_share * (sure / certainty.of_unit_edge / pixel_mm) ** 2 + 1e-9
     candidates = [shapes[prediction.section]] if prediction.section in shapes else shapes.values()
     best = min((model.fit(contour, weights, thresholds.modes) for model in candidates), key=lambda fit: fit.cost)
     return fill(best.contour / prediction.spacing_mm, prediction.shape), True

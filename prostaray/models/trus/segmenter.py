@@ -14,20 +14,25 @@ from prostaray.models.trus.ensemble import Ensemble, Prediction
 from prostaray.models.trus.refinement import at_full_size, certainty_map, final_mask, shapes_from_weights
 from prostaray.models.trus.settings import TrusSettings
 from prostaray.models.trus.slices import upright
-
-MIN_AGREEMENT = 0.9
-MAX_EDGE_SHARE = 0.3
-PLAUSIBLE_WINDOWS = 1.2
+from prostaray.models.trus.specification import TrusSpecification
 
 
 class TrusSegmenter:
     def __init__(
-        self, settings: TrusSettings, members: Sequence[Weights], shared: Weights, device: torch.device
+        self,
+        settings: TrusSettings,
+        specification: TrusSpecification,
+        members: Sequence[Weights],
+        shared: Weights,
+        device: torch.device,
     ) -> None:
-        self.settings = settings
+        self.settings, self.certainty, self.limits = settings, specification.certainty, specification.review
         stage = fold_stage(settings.network)
         self.ensemble = Ensemble(
-            [fused(stage.trained(weights, device)) for weights in members], settings.network, device
+            [fused(stage.trained(weights, device)) for weights in members],
+            settings.network,
+            specification.grey_percentiles,
+            device,
         )
         self.shapes = shapes_from_weights(with_prefix_removed("shapes", shared))
 
@@ -57,18 +62,19 @@ class TrusSegmenter:
             return Image(np.stack(slices), view).reordered(stored.axes).voxels
 
         masks, refined = zip(
-            *(final_mask(one, self.settings.thresholds, self.shapes) for one in predictions), strict=True
+            *(final_mask(one, self.settings.thresholds, self.shapes, self.certainty) for one in predictions),
+            strict=True,
         )
         areas = [np.count_nonzero(mask) for mask in masks]
         agreement = float(np.average([one.agreement for one in predictions], weights=areas if any(areas) else None))
         outcomes = tuple(
-            SliceOutcome(one.agreement, used, one.agreement < MIN_AGREEMENT)
+            SliceOutcome(one.agreement, used, one.agreement < self.limits.min_agreement)
             for one, used in zip(predictions, refined, strict=True)
         )
         reasons = (
             self._shape_reasons(np.stack(masks), view) if any(areas) else [] if may_be_empty else ["no sign of a gland"]
         )
-        if agreement < MIN_AGREEMENT:
+        if agreement < self.limits.min_agreement:
             reasons.append(f"the folds disagree (DSC {agreement:.2f} between them)")
         return Segmentation(
             Image(as_stored(masks), stored),
@@ -76,7 +82,7 @@ class TrusSegmenter:
             agreement,
             outcomes[:: -1 if stored.reordering_to(view.axes)[1][0] else 1],
             as_stored([at_full_size(one.probability, one.shape) for one in predictions]) if maps else None,
-            as_stored([at_full_size(certainty_map(one.probability), one.shape) for one in predictions])
+            as_stored([at_full_size(certainty_map(one.probability, self.certainty), one.shape) for one in predictions])
             if maps
             else None,
         )
@@ -85,9 +91,9 @@ class TrusSegmenter:
         outline, network = masks.any(0), self.settings.network
         widths = [outline.sum(1), outline.sum(0)]
         reasons = []
-        if any(max(width[0], width[-1]) > MAX_EDGE_SHARE * width.max() for width in widths):
+        if any(max(width[0], width[-1]) > self.limits.max_edge_share * width.max() for width in widths):
             reasons.append("the gland is cut off by the field of view")
         span_mm = max(np.count_nonzero(width) * step for width, step in zip(widths, view.spacing_mm[1:], strict=True))
-        if span_mm > PLAUSIBLE_WINDOWS * network.window * (network.pixel_mm or 0):
+        if span_mm > self.limits.plausible_windows * network.window * (network.pixel_mm or 0):
             reasons.append(f"implausible size ({span_mm:.0f} mm across)")
         return reasons

@@ -61,10 +61,10 @@ class ShapeBaseline:
         shape = ShapeModel.of([contour for _, contour in pairs])
         return ShapeBaseline(pixel_mm, shape, start, steps, seen.mean(1), np.linalg.inv(covariances))
 
-    def segment(self, image: Image) -> np.ndarray:
+    def segment(self, image: Image, grey_percentiles: tuple[float, float]) -> np.ndarray:
         """Masks for the slices of an upright image."""
         shape = image.grid.shape[1:]
-        slices = working_pixels(image, self.pixel_mm).numpy()
+        slices = working_pixels(image, self.pixel_mm, grey_percentiles).numpy()
         return np.stack([fill((self._contour(pixels) + 0.5) * shape / pixels.shape - 0.5, shape) for pixels in slices])
 
     def _contour(self, pixels: np.ndarray) -> np.ndarray:

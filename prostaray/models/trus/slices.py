@@ -12,6 +12,7 @@ from prostaray.errors import InputError
 from prostaray.geometry.image import AXIAL_AXES, Image
 from prostaray.geometry.sampling import resized
 from prostaray.models.trus.settings import Sweep, TrusSettings
+from prostaray.models.trus.specification import TrusSpecification
 
 # A large gland fills this share of the training window.
 GLAND_SHARE = 0.5
@@ -46,10 +47,10 @@ def working_shape(extent_mm: np.ndarray, pixel_mm: float) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def working_pixels(image: Image, pixel_mm: float) -> Tensor:
+def working_pixels(image: Image, pixel_mm: float, grey_percentiles: tuple[float, float]) -> Tensor:
     """An upright image's slices, from 0 to about 1. One scale serves a volume, so faint slices stay faint."""
     pixels = resized(torch.tensor(image.voxels), working_shape(_extent_mm(image), pixel_mm))
-    low, high = np.percentile(pixels[:, ::2, ::2].numpy(), (0.5, 99.5))
+    low, high = np.percentile(pixels[:, ::2, ::2].numpy(), grey_percentiles)
     return ((pixels - low) / max(high - low, 1e-30)).clamp(0, 2)
 
 
@@ -64,17 +65,19 @@ def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.nd
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class MaskSize:
     slices: int
     pixel_mm: float
     extent_mm: np.ndarray
     gland_mm: float
 
 
-def survey(mask: Image) -> Survey:
+def size_of(image: Image, mask: Image, specification: TrusSpecification) -> MaskSize:
+    """Measures a case, from which the networks' pixel size is chosen before any example can be made."""
+    mask = upright(mask)
     spacing = mask.grid.spacing_mm[1:]
     spans = np.array([np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))])
-    return Survey(
+    return MaskSize(
         len(mask.voxels),
         float(spacing.min()),
         _extent_mm(mask),
@@ -82,11 +85,11 @@ def survey(mask: Image) -> Survey:
     )
 
 
-def choose_pixel_mm(surveys: Sequence[Survey], size: int) -> float:
+def choose_pixel_mm(sizes: Sequence[MaskSize], size: int) -> float:
     """The window holds a large gland with room around it, or the whole image. No finer than the data."""
-    around_gland = np.percentile([case.gland_mm for case in surveys], 90) / GLAND_SHARE
-    window_mm = min(around_gland, np.median([case.extent_mm.max() for case in surveys]))
-    return float(max(window_mm / size, np.median([case.pixel_mm for case in surveys])))
+    around_gland = np.percentile([case.gland_mm for case in sizes], 90) / GLAND_SHARE
+    window_mm = min(around_gland, np.median([case.extent_mm.max() for case in sizes]))
+    return float(max(window_mm / size, np.median([case.pixel_mm for case in sizes])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +102,20 @@ class Example:
     thumbnail: np.ndarray
 
 
-def examples_of(image: Image, mask: Image, first: int, subject: int, settings: TrusSettings) -> list[Example]:
+def examples_of(
+    image: Image,
+    mask: Image,
+    first: int,
+    subject: int,
+    settings: TrusSettings,
+    specification: TrusSpecification = TrusSpecification(),
+) -> list[Example]:
     """One for each slice of an upright image, numbered from `first`."""
     assert settings.network.pixel_mm
-    pixels, thumbnail = working_pixels(image, settings.network.pixel_mm), settings.affinity.size
+    pixels, thumbnail = (
+        working_pixels(image, settings.network.pixel_mm, specification.grey_percentiles),
+        settings.affinity.size,
+    )
     masks = resized(torch.tensor(mask.voxels, dtype=torch.float32), pixels.shape[1:]).numpy()
     inside = np.argwhere(masks > 0.5)[:, 1:]
     centre = inside.mean(0) + 0.5 if len(inside) else np.array(pixels.shape[1:]) / 2

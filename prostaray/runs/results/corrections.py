@@ -1,6 +1,5 @@
 """A result as its files are now. The user may have corrected its mask, or moved it away."""
 
-import hashlib
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import measure_gland
 from prostaray.runs.results.records import FileState, Record, Result
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
 MASK_KINDS = (*MASK_SUFFIXES, ".rtstruct.dcm", ".seg.dcm")  # the outputs that can be read back
@@ -68,7 +68,7 @@ def rounded(value: float | None) -> float | None:
 
 def mask_digest(mask: Image) -> str:
     """Names a mask's voxels, in their stored order."""
-    return hashlib.sha256(np.packbits(mask.voxels).tobytes()).hexdigest()[:16]
+    return digest(np.packbits(mask.voxels).tobytes())
 
 
 def read_back(record: Record, file: Location) -> Image:

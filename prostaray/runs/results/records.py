@@ -3,22 +3,22 @@
 A file that no record lists, or that has changed since, is the user's: a scan, a reference or a corrected mask.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from prostaray.data import names
-from prostaray.errors import InputError, require_known_format
 from prostaray.geometry.image import Grid
+from prostaray.runs.stored import read_stored
+from prostaray.storage.hashes import digest, sha256
 from prostaray.storage.location import Location
+from prostaray.storage.locks import exclusive
 
-FORMAT_VERSION = 2
 FOLDER = ".prostaray"
 OUTPUT_SUFFIXES = (*names.RASTER_SUFFIXES, *names.DICOM_SUFFIXES, ".contours.csv", ".csv", ".stl", ".ply", ".vtk")
 FileState = Literal["intact", "missing", "changed"]
@@ -99,7 +99,7 @@ class StoredGrid(BaseModel):
 class Record(BaseModel):
     """One scan's result: what it was made from, the model's own measures, and its files in this folder."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 2
     result: Result
     files: dict[str, OutputFile] = Field(default_factory=dict)
     job: str = ""  # names all that the model's mask depends on
@@ -137,7 +137,7 @@ class Slot:
         self._file(record).delete()
 
     def _file(self, record: Record) -> Location:
-        return self.place / f"{hashlib.sha256(json.dumps(record.key).encode()).hexdigest()[:16]}.json"
+        return self.place / f"{digest(record.key)}.json"
 
 
 def records_in(folder: Location) -> list[Record]:
@@ -161,15 +161,6 @@ def is_model_output(file: Location) -> bool:
     return all(states[name] == "intact" for name, own in record.files.items() if name == file.name or not own.kind)
 
 
-def exclusive(place: Location) -> AbstractContextManager[Any]:
-    """Waits until no other process holds this folder's lock. Object stores have no locks."""
-    if not place.is_local:
-        return nullcontext()
-    from filelock import FileLock
-
-    return FileLock((place / ".lock").path)
-
-
 def upgrade_receipts(folder: Location) -> None:
     """Turns format 1, a receipt for each file, into records."""
     for receipt in (folder / FOLDER).files(recursive=False):
@@ -188,19 +179,13 @@ def upgrade_receipts(folder: Location) -> None:
 
 
 def sha256_of(file: Location) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.stamp() else ""
+    return sha256(file.read_bytes()) if file.stamp() else ""
 
 
 def _read(files: Iterable[Location]) -> Iterator[Record]:
     for file in (file for file in files if file.name.endswith(".json")):
-        try:
-            content = json.loads(file.read_bytes())
-            require_known_format(content["format_version"], FORMAT_VERSION, file)
-            yield Record.model_validate(content)
-        except FileNotFoundError:
-            continue  # another process has just moved it
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{file} is damaged. Delete it: the files that it listed are then left alone.") from error
+        with suppress(FileNotFoundError):  # another process has just moved it
+            yield read_stored(file, Record, "Delete it: the files that it listed are then left alone.")
 
 
 def _receipt_place(file: Location) -> Location:

@@ -8,8 +8,9 @@ from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.data.names import relative_path
 from prostaray.errors import InputError
 from prostaray.runs.results.corrections import current
-from prostaray.runs.results.records import FOLDER, Result, exclusive, records_in, upgrade_receipts
+from prostaray.runs.results.records import FOLDER, Result, records_in, upgrade_receipts
 from prostaray.storage.location import Location
+from prostaray.storage.locks import exclusive
 
 RESULTS = "results.csv"
 COLUMNS = [name for name in Result.model_fields if name not in ("outputs", "slices", "notes")]

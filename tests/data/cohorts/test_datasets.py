@@ -11,6 +11,7 @@ from prostaray.data.cohorts.datasets import ReadOptions, find_masks, read_cases
 from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
+from prostaray.models.methods import METHODS
 from prostaray.storage.location import Location
 from tests.data.dicom_files import write_series
 from tests.data.images import affine_of, at, save_with_nibabel, saved, scan_and_mask
@@ -90,7 +91,7 @@ def test_a_row_goes_before_an_option_and_names_come_from_files(tmp_path):
 def test_promise12(tmp_path):
     for name in ("Case00.mhd", "Case00_segmentation.mhd", "Case01.mhd", "Case02_segmentation.mhd", "._Case00.mha"):
         saved(MASK if "segmentation" in name else SCAN, tmp_path / name)
-    whole, unlabelled, orphan = (inspect_case(case, "mr") for case in read_cases(str(tmp_path)))
+    whole, unlabelled, orphan = (inspect_case(case, METHODS["mr"]) for case in read_cases(str(tmp_path)))
     assert np.array_equal(whole.mask.voxels, MASK.voxels)
     assert "Case01.mhd has no mask" in unlabelled.facts.errors[0]
     assert "Case02 does not exist" in orphan.facts.errors[0]
@@ -103,7 +104,7 @@ def test_files_at_an_address_are_read_like_local_ones(tmp_path, monkeypatch):
     write_series(SCAN, tmp_path / "bucket" / "Case01")
     store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
     monkeypatch.setattr(Location, "_system", store)
-    facts = [inspect_case(case, "mr").facts for case in read_cases("s3://bucket")]
+    facts = [inspect_case(case, METHODS["mr"]).facts for case in read_cases("s3://bucket")]
     assert [(known.image_digest, known.mask_digest) for known in facts] == [(SCAN.digest(), MASK.digest())] * 2
 
 
@@ -115,7 +116,7 @@ def test_the_decathlon_gives_t2_and_the_whole_gland(tmp_path):
     )
     saved(Image(ZONES, MASK.grid), tmp_path / "labelsTr/prostate_00.nii.gz")
     (case,) = read_cases(str(tmp_path))
-    inspection = inspect_case(case, "mr")
+    inspection = inspect_case(case, METHODS["mr"])
     assert case.name == "prostate_00"
     assert np.array_equal(inspection.image.voxels, SCAN.voxels)
     assert np.array_equal(inspection.mask.voxels, MASK.voxels)
@@ -193,6 +194,8 @@ def test_a_described_label_is_not_taken_for_the_gland(tmp_path, labels):
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, **labels}}))
     saved(SCAN, tmp_path / "imagesTr/a_0000.nii.gz")
     saved(MASK, tmp_path / "labelsTr/a.nii.gz")
-    assert "--structure" in inspect_case(*read_cases(str(tmp_path)), "mr").facts.errors[0]
+    assert "--structure" in inspect_case(*read_cases(str(tmp_path)), METHODS["mr"]).facts.errors[0]
     name = next(iter(labels))
-    assert inspect_case(*read_cases(str(tmp_path), ReadOptions(structure=name)), "mr").facts.structures == (name,)
+    assert inspect_case(*read_cases(str(tmp_path), ReadOptions(structure=name)), METHODS["mr"]).facts.structures == (
+        name,
+    )

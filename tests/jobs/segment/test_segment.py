@@ -12,6 +12,7 @@ from PIL import Image as Pillow
 
 from prostaray.data.formats.tables import read_csv
 from prostaray.geometry.image import Image
+from prostaray.models.methods import METHODS
 from tests.data import images
 from tests.data.dicom_files import PRIVATE, write_series
 from tests.data.images import at, listing, saved, scan_and_mask
@@ -22,7 +23,7 @@ SCAN, MASK = scan_and_mask()
 def test_one_scan_to_one_file(tmp_path, segment, model):
     saved(SCAN, tmp_path / "scan.mhd")
     assert "Leave out --maps" in segment("scan.mhd --out mask.nii.gz --maps")[2]
-    model.trained_on, model.method = {SCAN.digest()}, "trus"
+    model.trained_on, model.method = {SCAN.digest()}, METHODS["trus"]
     status, (result,), messages = segment("scan.mhd --out mask.nii.gz --maps --format stl")
     assert status == 0 and "was trained on" in messages
     assert images.same_points(images.points_by_nibabel(tmp_path / "mask.nii.gz"), images.points_of(MASK))
@@ -63,7 +64,7 @@ def test_a_bad_scan_stops_no_other_and_a_second_run_skips(tmp_path, segment, mod
 
 
 def test_names_that_collide_keep_their_subfolders(tmp_path, segment, model):
-    model.method = "trus"
+    model.method = METHODS["trus"]
     for name in ("a/f.png", "b/f.png", "b/f.jpg", "b/g.jpeg"):
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         Pillow.new("L", (8, 6)).save(tmp_path / "in" / name)
@@ -73,7 +74,7 @@ def test_names_that_collide_keep_their_subfolders(tmp_path, segment, model):
 
 
 def test_a_table_gives_sweeps_in_order_and_names_the_masks(tmp_path, segment, model):
-    model.method = "trus"
+    model.method = METHODS["trus"]
     for index in (2, 3):
         Pillow.fromarray(SCAN.voxels[index].astype(np.uint16)).save(tmp_path / f"{index}.png")
     (tmp_path / "t.csv").write_text("case,subject,image,position\napex,A,3.png,9\nlost,A,4.png,5\nbase,A,2.png,1\n")

@@ -3,7 +3,7 @@ import pytest
 
 from prostaray.distributed.tuning import Trial
 from prostaray.jobs.train.choosing import choose, cost
-from prostaray.jobs.train.config import Tuning
+from prostaray.runs.config import Tuning
 
 SUBJECTS = np.arange(20)
 

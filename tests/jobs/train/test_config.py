@@ -1,13 +1,14 @@
 import pytest
 
 from prostaray.errors import InputError
-from prostaray.jobs.train.config import resolve
+from prostaray.models.methods import METHODS
+from prostaray.runs.config import resolve
 from tests.trained import trus_model
 
 
 @pytest.mark.parametrize("method", ["mr", "trus"])
 def test_every_preset_is_valid_and_they_differ(method):
-    assert len({resolve(method, preset, None, [], None) for preset in ("tiny", "cpu", "gpu", "paper")}) == 4
+    assert len({resolve(METHODS[method], preset, None, [], None) for preset in ("tiny", "cpu", "gpu", "paper")}) == 4
 
 
 @pytest.mark.parametrize(
@@ -20,14 +21,19 @@ def test_every_preset_is_valid_and_they_differ(method):
 )
 def test_a_file_overrides_the_preset_and_set_overrides_the_file(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    config = resolve("mr", "tiny", str(tmp_path / name), ["seed=4", "mr.published.fine.learning_rate=1e-3"], None)
+    config = resolve(
+        METHODS["mr"], "tiny", str(tmp_path / name), ["seed=4", "mr.published.fine.learning_rate=1e-3"], None
+    )
     assert (config.seed, config.mr.design, config.mr.published.detector) == (4, "published", "global")
     assert (config.mr.published.fine.learning_rate, config.mr.published.fine.steps) == (0.001, 60)
 
 
 def test_a_list_setting_takes_one_value_or_several():
-    assert resolve("trus", "cpu", None, ["trus.baselines=unet"], None).trus.baselines == ("unet",)
-    assert resolve("trus", "cpu", None, ["trus.baselines=[unet,shape]"], None).trus.baselines == ("unet", "shape")
+    assert resolve(METHODS["trus"], "cpu", None, ["trus.baselines=unet"], None).trus.baselines == ("unet",)
+    assert resolve(METHODS["trus"], "cpu", None, ["trus.baselines=[unet,shape]"], None).trus.baselines == (
+        "unet",
+        "shape",
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,13 +50,13 @@ def test_a_list_setting_takes_one_value_or_several():
 )
 def test_a_wrong_key_or_value_is_named(override, message):
     with pytest.raises(InputError, match=message):
-        resolve("mr", "cpu", None, [override], None)
+        resolve(METHODS["mr"], "cpu", None, [override], None)
 
 
 def test_fine_tuning_keeps_the_sources_network_and_refuses_the_other_method():
     source = trus_model()
-    network = resolve("trus", "cpu", None, [], source).trus.network
+    network = resolve(METHODS["trus"], "cpu", None, [], source.settings).trus.network
     assert (network.widths, network.pixel_mm) == (source.settings.network.widths, 1.2)
     assert network.schedule.learning_rate < source.settings.network.schedule.learning_rate
     with pytest.raises(InputError, match="trus model"):
-        resolve("mr", "cpu", None, [], source)
+        resolve(METHODS["mr"], "cpu", None, [], source.settings)

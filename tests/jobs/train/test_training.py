@@ -159,7 +159,7 @@ def test_an_ultrasound_run_scores_only_test_subjects_under_every_method(trus_run
     assert list(ultrasound["methods"]) == ["shape baseline", "U-Net", "one CNN", "ensemble", "full"]
     assert set(ultrasound["explained_variance"]) == {"base", "mid", "apex"}
     assert summary["headline"]["dsc"] > 0.8
-    assert read(trus_run / "model/model.json")["modalities"] == []  # NIfTI does not say
+    assert read(trus_run / "model/model.json")["specification"]["modalities"] == []  # NIfTI does not say
     assert [row["agreement"] for row in summary["tuning"]["results"]] == [0.95, 0]
 
     # Every image that could be sampled has a row in Γ: those of the training subjects, and no other.

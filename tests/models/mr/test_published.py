@@ -10,14 +10,18 @@ from prostaray.geometry.sampling import CPU, Volume
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.published import hough
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.scan import PreparedScan
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.mr.surface.adaptation import Targets, affine_step, deformable_step, gradient_directions
 from prostaray.models.mr.surface.detectors import PublishedNetwork
-from prostaray.models.mr.surface.search import COARSE, FINE, BoundaryStage
+from prostaray.models.mr.surface.search import BoundaryStage
 from prostaray.models.settings import Schedule
 from tests.trained import mr_examples, mr_model
 
 SPHERE = icosphere()
+
+SPECIFICATION = MrSpecification()
+COARSE, FINE = SPECIFICATION.coarse_probe, SPECIFICATION.fine_probe
 
 
 def targets_on(vertices):
@@ -26,7 +30,10 @@ def targets_on(vertices):
 
 def test_a_reference_mesh_reproduces_its_mask():
     image, mask = mr_phantom(0)
-    assert dice(Scan.of(image).mask_of(mr_examples()[0].vertices).voxels, mask.voxels) > 0.97
+    assert (
+        dice(PreparedScan.of(image, SPECIFICATION.preprocessing).mask_of(mr_examples()[0].vertices).voxels, mask.voxels)
+        > 0.97
+    )
 
 
 @pytest.mark.parametrize("scale", [0.75, 1.0, 1.5])
@@ -36,7 +43,7 @@ def test_the_hough_transform_finds_place_and_size_far_from_the_middle(scale):
     image, mask = mr_phantom(100)
     grid = Grid(np.pad(mask.voxels, padding).shape, image.grid.spacing_mm * scale)
     case = prepare(Image(np.pad(image.voxels, padding, "edge"), grid), Image(np.pad(mask.voxels, padding), grid))
-    centre, radius = hough.locate(case.coarse, table)
+    centre, radius = hough.locate(case.coarse, table, SPECIFICATION.hough)
     assert np.linalg.norm(centre - case.extent.centre_mm) < 6 * scale
     assert radius == pytest.approx(case.extent.radius_mm, rel=0.2)
 

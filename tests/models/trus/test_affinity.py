@@ -12,7 +12,7 @@ from prostaray.models.trus import affinity
 from prostaray.models.trus.sampling import sampling_probabilities
 from prostaray.models.trus.settings import preset
 from prostaray.models.trus.slices import Example
-from prostaray.training.loop import Surroundings, train
+from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
 
@@ -47,7 +47,7 @@ def test_both_stages_group_images_of_a_kind_and_never_link_one_subjects_own():
     images = np.einsum("nk,nkij->nij", rng.uniform(0.2, 0.6, (60, 2)), patterns[groups]).astype(np.float16)
     examples = [Example(i, subjects[i], images[i], images[i], np.zeros(2), images[i]) for i in range(60)]
     settings = replace(preset("tiny").affinity, neighbours=25, autoencoder=Schedule(150, 16, "adam", 3e-3, 0))
-    state = train(Plan("affinity", affinity.stages(settings, 60), np.arange(60)), Surroundings(examples, CPU))
+    state = train(Plan("affinity", affinity.stages(settings, 60), np.arange(60)), TrainingContext(examples, CPU))
     matrix = affinity.learned_affinities(state.weights)
     assert share_within(matrix, groups) > 0.9
     assert share_within(matrix, subjects) == 0

@@ -108,7 +108,7 @@ def test_the_shape_baseline_improves_on_its_starting_contour():
     pixel_mm = trus_model().settings.network.pixel_mm
     baseline = ShapeBaseline.of(trus_examples(), pixel_mm)
     unmoved = replace(baseline, steps=baseline.steps[:0], means=baseline.means[:0], precisions=baseline.precisions[:0])
-    fitted, start = (dice(one.segment(one_slice(4)), MASK.voxels[4:5]) for one in (baseline, unmoved))
+    fitted, start = (dice(one.segment(one_slice(4), (0.5, 99.5)), MASK.voxels[4:5]) for one in (baseline, unmoved))
     assert fitted > max(start, 0.85)
 
 

@@ -27,7 +27,7 @@ from prostaray.data.formats.images.limits import check_voxel_count
 from prostaray.data.formats.images.rasters import damaged
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid
-from prostaray.library_settings import Shared
+from prostaray.library_settings import SharedContext
 from prostaray.storage.location import Location
 
 DAMAGE = (InvalidDicomError, BytesLengthException, struct.error, zlib.error, zipfile.BadZipFile, EOFError)
@@ -114,7 +114,7 @@ def _unvalidated() -> Iterator[None]:
         yield
 
 
-_UNVALIDATED = Shared(_unvalidated)
+_UNVALIDATED = SharedContext(_unvalidated)
 
 
 @contextmanager

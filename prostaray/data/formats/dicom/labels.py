@@ -11,8 +11,8 @@ from prostaray.data.formats.dicom.files import Instance, parsing
 from prostaray.data.formats.dicom.series import LABEL_MODALITIES, Series, Unreadable, sort_into_series
 from prostaray.data.names import visible_files
 from prostaray.errors import InputError
+from prostaray.geometry.contours import fill_drawn
 from prostaray.geometry.image import Grid, Image
-from prostaray.geometry.tracing import fill_contours
 from prostaray.storage.location import Location
 
 PRODUCT = "prostaray"
@@ -156,7 +156,7 @@ def _structure(labels: Instance, number: int, grid: Grid) -> np.ndarray:
         plane = plane if depth - plane < SAME_PLANE_VOXELS else depth
         by_plane[plane].append(np.delete(contour, axis, axis=1))
     for plane, polygons in by_plane.items():
-        slices[round(plane)] |= fill_contours(polygons, slices.shape[1:], any(is_xor for _, is_xor in contours))
+        slices[round(plane)] |= fill_drawn(polygons, slices.shape[1:], any(is_xor for _, is_xor in contours))
     return voxels
 
 

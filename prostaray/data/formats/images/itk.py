@@ -8,9 +8,10 @@ import SimpleITK as sitk
 
 from prostaray.data.formats.images.limits import check_voxel_count
 from prostaray.data.formats.images.rasters import Raster, checked_size
+from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
-from prostaray.library_settings import Shared, environment
+from prostaray.library_settings import SharedContext, environment
 
 MAX_AXIS_COSINE = 0.01
 # These formats cannot leave a geometry unstated, so our files say it in the free-text field that all three keep.
@@ -34,13 +35,13 @@ def _tolerant() -> Iterator[None]:
         sitk.ProcessObject.SetGlobalWarningDisplay(shown)
 
 
-TOLERANT_ITK = Shared(_tolerant)
+TOLERANT_ITK = SharedContext(_tolerant)
 
 
-def from_itk(image: sitk.Image) -> Image:
+def from_itk(image: sitk.Image, options: ReadOptions = ReadOptions()) -> Image:
     """Converts a scan: the voxels become float32, finite and grey."""
     source = "The image"
-    return raster_of(image, grid_of(image, source), source, is_colour=True).grey()
+    return raster_of(image, grid_of(image, source), source, is_colour=True).grey(options.spacing_mm, options.channel)
 
 
 def to_itk(image: Image, note: str = "") -> sitk.Image:

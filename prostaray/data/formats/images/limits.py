@@ -15,7 +15,7 @@ MAX_SPACING_MM = 50.0
 def check_voxel_count(shape: tuple[int, ...], source: object) -> None:
     if not 0 < math.prod(shape) <= MAX_VOXELS:
         raise InputError(
-            f"{source} claims {by(shape[::-1])} voxels; the limit is {MAX_VOXELS:,}. "
+            f"{source} claims {sizes(shape[::-1])} voxels; the limit is {MAX_VOXELS:,}. "
             "Crop it around the pelvis, or export it again if its header is damaged."
         )
 
@@ -26,15 +26,15 @@ def check_physical_size(grid: Grid, source: object) -> None:
     extent_mm = spacing_mm * grid.shape[known]
     if not spacing_mm.min() >= MIN_SPACING_MM:
         raise InputError(
-            f"{source} has a spacing of {by(spacing_mm[::-1])} mm, below the limit of {MIN_SPACING_MM} mm. "
+            f"{source} has a spacing of {sizes(spacing_mm[::-1])} mm, below the limit of {MIN_SPACING_MM} mm. "
             "It may be in metres: give it in millimetres."
         )
     if spacing_mm.max() > MAX_SPACING_MM or extent_mm.max() > MAX_EXTENT_MM:
         raise InputError(
-            f"{source} spans {by(extent_mm[::-1])} mm at a spacing of {by(spacing_mm[::-1])} mm; the limits are "
+            f"{source} spans {sizes(extent_mm[::-1])} mm at a spacing of {sizes(spacing_mm[::-1])} mm; the limits are "
             f"{MAX_EXTENT_MM:g} mm and {MAX_SPACING_MM:g} mm. Check that its spacing is in millimetres."
         )
 
 
-def by(values: Iterable[float]) -> str:
+def sizes(values: Iterable[float]) -> str:
     return " x ".join(f"{value:.6g}" for value in values)

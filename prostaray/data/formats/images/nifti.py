@@ -20,7 +20,7 @@ import SimpleITK as sitk
 
 from prostaray.data import names
 from prostaray.data.formats.images.itk import TOLERANT_ITK, grid_of, header_of, itk_reason, raster_of, sform_steps
-from prostaray.data.formats.images.limits import by
+from prostaray.data.formats.images.limits import sizes
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, SPACING_RTOL, Raster, damaged
 from prostaray.errors import InputError
 from prostaray.storage.location import Location
@@ -144,7 +144,7 @@ def _check_spacing(reader: sitk.ImageFileReader, fields: dict[str, str], source:
         pixdim_mm, sform_mm = np.abs(reader.GetSpacing())[axes], np.linalg.norm(sform_steps(fields), axis=0)[axes]
         if not np.allclose(pixdim_mm, sform_mm, rtol=SPACING_RTOL, atol=0.005):
             raise InputError(
-                f"{source} states two spacings: {by(pixdim_mm)} mm in pixdim and {by(sform_mm)} mm in its sform. "
+                f"{source} states two spacings: {sizes(pixdim_mm)} mm in pixdim and {sizes(sform_mm)} mm in its sform. "
                 "Save it again with the right one in both."
             )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from prostaray.data.formats.images.limits import by, check_physical_size
+from prostaray.data.formats.images.limits import check_physical_size, sizes
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 
@@ -71,7 +71,7 @@ class Raster:
         )
         if not (is_open | np.isclose(given, stored, rtol=SPACING_RTOL)).all():
             raise InputError(
-                f"{self.source} states a spacing of {by(stored[::-1])} mm, but {by(spacing_mm)} mm was given. "
+                f"{self.source} states a spacing of {sizes(stored[::-1])} mm, but {sizes(spacing_mm)} mm was given. "
                 "Leave out --spacing-mm or `spacing_mm` for this file, or correct its header."
             )
         # A header whose pixel size proves to be a placeholder has not measured its slice step either.

@@ -9,18 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from prostaray.geometry.sampling import Volume
-from prostaray.models.augmentation import blurred_or_sharpened, noise_like, rotation_2d, spread
+from prostaray.models.augmentation import blurred_or_sharpened, noise_like, rotation_2d, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
 from prostaray.models.mr.cascade.unet import SHAPE_MULTIPLE, UNet
-from prostaray.models.mr.examples import Example
-from prostaray.models.mr.surface.fitting import Extent
+from prostaray.models.mr.example import Example
+from prostaray.models.mr.extent import Extent
+from prostaray.models.mr.specification import Locator
 from prostaray.models.settings import Schedule
 from prostaray.models.stage import Average, Batch, Stage
 
-LOCATOR_MM, LOCATOR_SHAPE = np.array([4.0, 2.5, 2.5]), (16, 48, 48)
-BOX_RADII = 1.5
-KNOTS = (3, 4, 4)
+KNOTS, FIELD_KNOTS = (3, 4, 4), (3, 3, 3)
+# The augmentation. Numbers are standard deviations unless they are named otherwise, and shifts are in half boxes.
+WARP, TURN_RADIANS, SHEAR = 0.07, 0.18, (0.17, 0.07)
+MOST_CUT = 0.3  # of each side of the field of view
+LOCATOR_LOG_SCALE, LOCATOR_LOG_STRETCH, LOCATOR_MOST_SHIFT, LOCATOR_ANYWHERE_CHANCE = 0.2, 0.07, 0.7, 0.2
+LOCATOR_FIELDS, LOCATOR_LOG_GAIN, LOCATOR_MOST_NOISE, LOCATOR_CUT_CHANCE = 0.25, 0.2, 0.25, 0.15
+SHIFT, LOG_SCALE, LOG_STRETCH, CUT_CHANCE = (0.08, 0.06, 0.05), 0.07, 0.08, 0.03
+LOG_BIAS_FIELD, LOG_GAIN_FIELD, LOG_GAMMA, OFFSET, BLUR_CHANCE, MOST_NOISE = 0.33, 0.22, 0.3, 0.15, 0.4, 0.28
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,31 +35,28 @@ class Box:
     half_mm: np.ndarray
     shape: tuple[int, ...]
 
-    @staticmethod
-    def around(gland: Extent, shape: tuple[int, ...]) -> "Box":
-        # Half-way to a cube, so that a first guess that is too flat can still grow.
-        return Box(gland.centre_mm, BOX_RADII * np.sqrt(gland.radii_mm * gland.radius_mm), shape)
-
     def points(self, device: torch.device, rng: np.random.Generator | None = None) -> tuple[np.ndarray, Tensor]:
         """Arguments for `Volume.on_slices`. With `rng`: turned, sheared, warped and mirrored at random."""
         reach = 1 - 1 / np.array(self.shape)
         knots = np.stack(np.meshgrid(*map(np.linspace, -reach, reach, KNOTS), indexing="ij"), -1)
         in_plane = knots[..., 1:]
         if rng is not None:
-            in_plane = (in_plane + rng.normal(0, 0.07, in_plane.shape)) * [1, rng.choice([-1, 1])]
-            in_plane = in_plane @ rotation_2d(rng.normal(0, 0.18)) + knots[..., :1] * rng.normal(0, [0.17, 0.07])
+            in_plane = (in_plane + rng.normal(0, WARP, in_plane.shape)) * [1, rng.choice([-1, 1])]
+            in_plane = in_plane @ rotation_2d(rng.normal(0, TURN_RADIANS)) + knots[..., :1] * rng.normal(0, SHEAR)
         depths = self.centre_mm[0] + self.half_mm[0] * np.linspace(-reach[0], reach[0], self.shape[0])
-        return depths, spread(np.moveaxis(self.centre_mm[1:] + in_plane * self.half_mm[1:], -1, 0), self.shape, device)
+        return depths, upsampled(
+            np.moveaxis(self.centre_mm[1:] + in_plane * self.half_mm[1:], -1, 0), self.shape, device
+        )
 
     def holding(self, values: np.ndarray) -> Volume:
         spacing = 2 * self.half_mm / self.shape
         return Volume(values, spacing, self.centre_mm - self.half_mm + spacing / 2)
 
 
-def _field_of_view(shape: Sequence[int], rng: np.random.Generator, chance: float, most: float) -> np.ndarray:
-    """Ones, with up to `most` of each side cut away by chance."""
+def _field_of_view(shape: Sequence[int], rng: np.random.Generator, chance: float) -> np.ndarray:
+    """Ones, with up to MOST_CUT of each side cut away by chance."""
     seen = np.zeros(shape, np.float32)
-    cuts = (rng.uniform(0, most, (3, 2)) * (rng.random((3, 2)) < chance) * np.array(shape)[:, None]).astype(int)
+    cuts = (rng.uniform(0, MOST_CUT, (3, 2)) * (rng.random((3, 2)) < chance) * np.array(shape)[:, None]).astype(int)
     seen[tuple(slice(low, size - high) for (low, high), size in zip(cuts, shape, strict=True))] = 1
     return seen
 
@@ -79,36 +82,35 @@ class _DenseStage(Stage):
 @dataclass(frozen=True)
 class LocatorStage(_DenseStage):
     schedule: Schedule
+    grid: Locator
     name: str = "locator"
 
     def network(self) -> nn.Module:
-        return UNet((16, 24, 40, 48), placed=False)
+        return UNet(self.grid.widths, placed=False)
 
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
-        half = LOCATOR_MM * LOCATOR_SHAPE / 2 * np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.07, 3))
-        centre = example.extent.centre_mm + half * rng.uniform(-0.7, 0.7, 3)
-        if rng.random() < 0.2:
-            centre = example.coarse.origin_mm + example.coarse.shape * example.coarse.spacing_mm * rng.uniform(
-                0.1, 0.9, 3
-            )
-        points = Box(centre, half, LOCATOR_SHAPE).points(device, rng)
-        seen = torch.as_tensor(_field_of_view(LOCATOR_SHAPE, rng, 0.15, 0.3), device=device)
-        gain, bias = spread(rng.normal(0, 0.25, (2, 3, 3, 3)), LOCATOR_SHAPE, device)
-        image = example.coarse.on_slices(*points)
+        shape, coarse = self.grid.shape, example.coarse
+        scale = np.exp(rng.normal(0, LOCATOR_LOG_SCALE) + rng.normal(0, LOCATOR_LOG_STRETCH, 3))
+        half = np.multiply(self.grid.spacing_mm, shape) / 2 * scale
+        centre = example.extent.centre_mm + half * rng.uniform(-LOCATOR_MOST_SHIFT, LOCATOR_MOST_SHIFT, 3)
+        if rng.random() < LOCATOR_ANYWHERE_CHANCE:
+            centre = coarse.origin_mm + coarse.shape * coarse.spacing_mm * rng.uniform(0.1, 0.9, 3)
+        points = Box(centre, half, shape).points(device, rng)
+        seen = torch.as_tensor(_field_of_view(shape, rng, LOCATOR_CUT_CHANCE), device=device)
+        gain, bias = upsampled(rng.normal(0, LOCATOR_FIELDS, (2, *FIELD_KNOTS)), shape, device)
+        image = coarse.on_slices(*points)
         seen = seen * (image != 0)
-        image = image * (gain + rng.normal(0, 0.2)).exp() + bias + noise_like(image, rng) * rng.uniform(0, 0.25)
-        return {
-            "image": (image * seen).half()[None],
-            "mask": (example.coarse_mask.on_slices(*points) * seen).half()[None],
-        }
+        image = image * (gain + rng.normal(0, LOCATOR_LOG_GAIN)).exp() + bias
+        image = image + noise_like(image, rng) * rng.uniform(0, LOCATOR_MOST_NOISE)
+        mask = example.coarse_mask.on_slices(*points)
+        return {"image": (image * seen).half()[None], "mask": (mask * seen).half()[None]}
 
     def predict(self, networks: Sequence[nn.Module], contrast: Volume, device: torch.device) -> Volume:
         """The networks' mean probability over the whole scan."""
-        extent = contrast.shape * contrast.spacing_mm
-        shape = np.maximum(np.ceil(extent / LOCATOR_MM / SHAPE_MULTIPLE).astype(int) * SHAPE_MULTIPLE, LOCATOR_SHAPE)
-        box = Box(
-            contrast.origin_mm + (extent - contrast.spacing_mm) / 2, LOCATOR_MM * shape / 2, tuple(shape.tolist())
-        )
+        extent, spacing_mm = contrast.shape * contrast.spacing_mm, np.array(self.grid.spacing_mm)
+        shape = np.maximum(np.ceil(extent / spacing_mm / SHAPE_MULTIPLE).astype(int) * SHAPE_MULTIPLE, self.grid.shape)
+        centre_mm = contrast.origin_mm + (extent - contrast.spacing_mm) / 2
+        box = Box(centre_mm, spacing_mm * shape / 2, tuple(shape.tolist()))
         image = contrast.on_slices(*box.points(device))
         mean = torch.stack([_probabilities(network, image[None])[0] for network in networks]).mean(0)
         return box.holding((mean * (image != 0)).cpu().numpy())
@@ -119,24 +121,30 @@ class GlandStage(_DenseStage):
     schedule: Schedule
     widths: tuple[int, int, int, int]
     shape: tuple[int, int, int]
+    box_radii: float
     name: str = "gland"
     step_cost = 3
 
     def network(self) -> nn.Module:
         return UNet(self.widths, placed=True)
 
+    def box_around(self, gland: Extent) -> Box:
+        """The gland's box. It is half-way to a cube, so that a first guess that is too flat can still grow."""
+        return Box(gland.centre_mm, self.box_radii * np.sqrt(gland.radii_mm * gland.radius_mm), self.shape)
+
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
-        true = Box.around(example.extent, self.shape)
-        centre = true.centre_mm + true.half_mm * rng.normal(0, [0.08, 0.06, 0.05])
-        half = true.half_mm * np.exp(rng.normal(0, 0.07) + rng.normal(0, 0.08, 3))
+        true = self.box_around(example.extent)
+        centre = true.centre_mm + true.half_mm * rng.normal(0, SHIFT)
+        half = true.half_mm * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 3))
         points = Box(centre, half, self.shape).points(device, rng)
-        bias, gain = spread(rng.normal(0, [[[[0.33]]], [[[0.22]]]], (2, 3, 3, 3)), self.shape, device).exp()
-        seen = torch.as_tensor(_field_of_view(self.shape, rng, 0.03, 0.3), device=device)
-        image = (example.fine.on_slices(*points) * seen * bias) ** np.exp(rng.normal(0, 0.3))
-        image = _standardised(image) * gain + rng.normal(0, 0.15)
-        if rng.random() < 0.4:
+        deviations = np.reshape([LOG_BIAS_FIELD, LOG_GAIN_FIELD], (2, 1, 1, 1))
+        bias, gain = upsampled(rng.normal(0, deviations, (2, *FIELD_KNOTS)), self.shape, device).exp()
+        seen = torch.as_tensor(_field_of_view(self.shape, rng, CUT_CHANCE), device=device)
+        image = (example.fine.on_slices(*points) * seen * bias) ** np.exp(rng.normal(0, LOG_GAMMA))
+        image = _standardised(image) * gain + rng.normal(0, OFFSET)
+        if rng.random() < BLUR_CHANCE:
             image = blurred_or_sharpened(image, rng)
-        image = image + noise_like(image, rng) * rng.uniform(0, 0.28)
+        image = image + noise_like(image, rng) * rng.uniform(0, MOST_NOISE)
         return {"image": image.half()[None], "mask": (example.mask.on_slices(*points) * seen).half()[None]}
 
     def predict(

@@ -11,29 +11,25 @@ from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
 from prostaray.geometry.mesh import icosphere
 from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
-from prostaray.models.mr.cascade.dense import LOCATOR_MM, LOCATOR_SHAPE, Box, GlandStage, LocatorStage
-from prostaray.models.mr.review import Outline
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.cascade.dense import Box, GlandStage, LocatorStage
+from prostaray.models.mr.extent import Extent
+from prostaray.models.mr.review import SurfaceEstimate
+from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.settings import MrSettings
+from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.mr.surface.adaptation import Targets, deformable_step
-from prostaray.models.mr.surface.fitting import Extent, fit_surface
-from prostaray.models.mr.surface.search import WIDE, BoundaryStage, detect
+from prostaray.models.mr.surface.fitting import fit_surface
+from prostaray.models.mr.surface.search import BoundaryStage, detect
 from prostaray.models.stage import Weights
 
-LOCATOR_LEVEL = 0.7  # of its highest probability
-LOCATOR_HALF_MM = LOCATOR_MM * (np.array(LOCATOR_SHAPE) / 2 - 2)
-MIN_BOX_RADIUS_MM = 12.0
-# The box is moved onto the gland until it shifts by less than this share of its size.
-SETTLED, MAX_MOVES = 0.06, 4
-START_SCALES, GOOD_OVERLAP = (1, 0.7), 0.75
 
-
-def stages(settings: MrSettings) -> tuple[LocatorStage, GlandStage, BoundaryStage]:
-    cascade = settings.cascade
+def stages(settings: MrSettings, specification: MrSpecification) -> tuple[LocatorStage, GlandStage, BoundaryStage]:
+    """The locator, the gland network and the boundary network."""
+    own = settings.cascade
     return (
-        LocatorStage(cascade.locator),
-        GlandStage(cascade.gland, cascade.widths, (cascade.box_slices, cascade.box_pixels, cascade.box_pixels)),
-        BoundaryStage("boundary", cascade.boundary, WIDE, "spread", cascade.triangles_per_case),
+        LocatorStage(own.locator, specification.locator),
+        GlandStage(own.gland, own.widths, (own.box_slices, own.box_pixels, own.box_pixels), specification.box.radii),
+        BoundaryStage("boundary", own.boundary, specification.cascade_probe, "spread", own.triangles_per_case),
     )
 
 
@@ -62,28 +58,30 @@ def _views(networks: Sequence[nn.Module]) -> list[tuple[nn.Module, bool]]:
 
 
 class CascadeDesign:
-    def __init__(self, settings: MrSettings, members: Sequence[Weights], device: torch.device) -> None:
-        self.settings, self.device = settings, device
-        self.locator, self.gland, _ = all_stages = stages(settings)
+    def __init__(
+        self, settings: MrSettings, specification: MrSpecification, members: Sequence[Weights], device: torch.device
+    ) -> None:
+        self.settings, self.search, self.device = settings, specification.box, device
+        self.locator, self.gland, self.boundary = all_stages = stages(settings, specification)
         self.locators, self.glands, self.detectors = (
             [fused(stage.trained(weights, device)) for weights in members] for stage in all_stages
         )
 
-    def outline(self, scan: Scan) -> Outline:
+    def outline(self, scan: PreparedScan) -> SurfaceEstimate:
         image = scan.fine.to(self.device)
         located = self.locator.predict(self.locators, scan.coarse, self.device)
         box = self._best_box(image, located)
         if box is None:
-            return Outline(None)
+            return SurfaceEstimate(None)
         by_fold = np.stack([self.gland.predict(_views([one]), image, box, self.device).mean(0) for one in self.glands])
         mean = box.holding(by_fold.mean(0))
         part = _main_part(mean, 0.5)
         if part is None:
-            return Outline(None)
+            return SurfaceEstimate(None)
         # Other islands are dropped, but the gland keeps its soft edge.
         first = fit_surface(box.holding(np.where(part.values | (mean.values <= 0.5), mean.values, 0)), Extent.of(part))
         vertices = self._refined(image, first)
-        return Outline(
+        return SurfaceEstimate(
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
             presence=_mean_inside(part, located),
@@ -92,8 +90,9 @@ class CascadeDesign:
         )
 
     def _inversion(self, contrast: Volume, box: Box, part: Volume) -> float:
-        """A gland's outline survives in a negative, but the locator then likes the negative's negative better."""
-        near = contrast.cropped(box.centre_mm - LOCATOR_HALF_MM, box.centre_mm + LOCATOR_HALF_MM)
+        """Detects inverted contrast by running the locator on the negated image."""
+        half_mm = (np.array(self.locator.grid.shape) / 2 - 2) * self.locator.grid.spacing_mm
+        near = contrast.cropped(box.centre_mm - half_mm, box.centre_mm + half_mm)
         as_given, negated = (
             _mean_inside(
                 part, self.locator.predict(self.locators, replace(near, values=sign * near.values), self.device)
@@ -104,32 +103,33 @@ class CascadeDesign:
 
     def _best_box(self, image: Volume, located: Volume) -> Box | None:
         """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""
-        rough = _main_part(located, LOCATOR_LEVEL * float(located.values.max()))
+        rough = _main_part(located, self.locator.grid.level * float(located.values.max()))
         best: tuple[float, Box | None] = (-1, None)
         if rough is None:
             return None
         gland = Extent.of(rough)
-        for scale in START_SCALES:
+        for scale in self.search.start_scales:
             part = self._settled(image, Extent(gland.centre_mm, gland.radii_mm * scale))
             if part and (overlap := _overlap(part, rough)) > best[0]:
                 best = (overlap, self._box_around(Extent.of(part)))
-            if best[0] >= GOOD_OVERLAP:
+            if best[0] >= self.search.good_overlap:
                 break
         return best[1]
 
     def _box_around(self, gland: Extent) -> Box:
-        return Box.around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, MIN_BOX_RADIUS_MM)), self.gland.shape)
+        return self.gland.box_around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, self.search.min_radius_mm)))
 
     def _settled(self, image: Volume, start: Extent) -> Volume | None:
         box = self._box_around(start)
-        for _ in range(MAX_MOVES):
+        for _ in range(self.search.max_moves):
             part = _main_part(
                 box.holding(self.gland.predict(_views(self.glands), image, box, self.device).mean(0)), 0.5
             )
             if part is None:
                 break
             before, box = box, self._box_around(Extent.of(part))
-            if (np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm]) < SETTLED * box.half_mm).all():
+            shifts_mm = np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm])
+            if (shifts_mm < self.search.settled * box.half_mm).all():
                 break
         return part
 
@@ -137,7 +137,7 @@ class CascadeDesign:
         """The displacement from `first` is smoothed, not the surface, and each triangle counts by how sure it is."""
         vertices, refinement = first, self.settings.refinement
         for _ in range(refinement.iterations):
-            found = detect(image, vertices, WIDE, _views(self.detectors), self.device)
+            found = detect(image, vertices, self.boundary.probe, _views(self.detectors), self.device)
             points = found.centres + found.normals * found.distances.mean(0)[:, None]
             targets = Targets(points, found.normals, found.spreads.mean(0) ** -2)
             vertices = deformable_step(first, targets, refinement.stiffness, refinement.anchor)

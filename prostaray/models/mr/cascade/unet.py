@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from prostaray.models.layers import Residual, Unit
+from prostaray.models.layers import ConvBlock, Residual
 
 IN_PLANE, ACROSS, CUBE = (1, 3, 3), (3, 1, 1), (3, 3, 3)
 SHAPE_MULTIPLE = (4, 16, 16)
 
 
 def _block(width: int) -> Residual:
-    return Residual(Unit(width, width, IN_PLANE), Unit(width, width, ACROSS))
+    return Residual(ConvBlock(width, width, IN_PLANE), ConvBlock(width, width, ACROSS))
 
 
 class UNet(nn.Module):
@@ -25,13 +25,13 @@ class UNet(nn.Module):
         self.down = nn.ModuleList(
             [
                 nn.Sequential(nn.BatchNorm3d(a), nn.ReLU(inplace=True)),
-                nn.Sequential(Unit(a, b, IN_PLANE, (1, 2, 2)), _block(b)),
-                nn.Sequential(Unit(b, c, CUBE, 2), _block(c)),
-                nn.Sequential(Unit(c, d, CUBE, 2), _block(d), _block(d)),
+                nn.Sequential(ConvBlock(a, b, IN_PLANE, (1, 2, 2)), _block(b)),
+                nn.Sequential(ConvBlock(b, c, CUBE, 2), _block(c)),
+                nn.Sequential(ConvBlock(c, d, CUBE, 2), _block(d), _block(d)),
             ]
         )
         self.narrow = nn.ModuleList(nn.Conv3d(wide, thin, 1) for thin, wide in ((a, b), (b, c), (c, d)))
-        self.up = nn.ModuleList([Unit(a, a, IN_PLANE), Residual(Unit(b, b, IN_PLANE)), _block(c)])
+        self.up = nn.ModuleList([ConvBlock(a, a, IN_PLANE), Residual(ConvBlock(b, b, IN_PLANE)), _block(c)])
         self.head = nn.Conv3d(a, 4, 1)
 
     def forward(self, boxes: Tensor) -> Tensor:

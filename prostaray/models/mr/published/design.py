@@ -10,23 +10,24 @@ from prostaray.geometry.components import mean_pairwise_dice
 from prostaray.geometry.mesh import icosphere, voxelise
 from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
-from prostaray.models.mr.examples import Example
+from prostaray.models.mr.example import Example
 from prostaray.models.mr.published import hough
-from prostaray.models.mr.review import Outline
-from prostaray.models.mr.scan import Scan
+from prostaray.models.mr.review import SurfaceEstimate
+from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.settings import MrSettings
+from prostaray.models.mr.specification import MrSpecification, Probe
 from prostaray.models.mr.surface.adaptation import Targets, affine_step, deformable_step, gradient_directions, posed
-from prostaray.models.mr.surface.search import COARSE, FINE, BoundaryStage, Probe, detect
+from prostaray.models.mr.surface.search import BoundaryStage, detect
 from prostaray.models.stage import Weights
 
 AGREEMENT_VOXEL_MM = 2.0
 
 
-def stages(settings: MrSettings) -> tuple[BoundaryStage, BoundaryStage]:
+def stages(settings: MrSettings, specification: MrSpecification) -> tuple[BoundaryStage, BoundaryStage]:
     own = settings.published
     return (
-        BoundaryStage("coarse", own.coarse, COARSE, own.detector, own.triangles_per_case),
-        BoundaryStage("fine", own.fine, FINE, own.detector, own.triangles_per_case),
+        BoundaryStage("coarse", own.coarse, specification.coarse_probe, own.detector, own.triangles_per_case),
+        BoundaryStage("fine", own.fine, specification.fine_probe, own.detector, own.triangles_per_case),
     )
 
 
@@ -40,17 +41,19 @@ def templates(training: Sequence[Example]) -> Weights:
 
 
 class PublishedDesign:
-    def __init__(self, settings: MrSettings, members: Sequence[Weights], device: torch.device) -> None:
-        self.adaptation, self.device = settings.adaptation, device
+    def __init__(
+        self, settings: MrSettings, specification: MrSpecification, members: Sequence[Weights], device: torch.device
+    ) -> None:
+        self.adaptation, self.specification, self.device = settings.adaptation, specification, device
         self.table = np.mean([weights["hough_table"].float().numpy() for weights in members], axis=0)
         self.shapes = [weights["mean_shape"].double().numpy() for weights in members]
         self.coarse, self.fine = (
-            [fused(stage.trained(weights, device)) for weights in members] for stage in stages(settings)
+            [fused(stage.trained(weights, device)) for weights in members] for stage in stages(settings, specification)
         )
 
-    def outline(self, scan: Scan) -> Outline:
+    def outline(self, scan: PreparedScan) -> SurfaceEstimate:
         """Each fold adapts its own mesh. Vertices correspond, so their median outvotes a fold that strays."""
-        centre, radius = hough.locate(scan.coarse, self.table)
+        centre, radius = hough.locate(scan.coarse, self.table, self.specification.hough)
         image = scan.fine.to(self.device)
         meshes = np.stack(
             [
@@ -59,11 +62,11 @@ class PublishedDesign:
             ]
         )
         if len(meshes) == 1:
-            return Outline(meshes[0])
+            return SurfaceEstimate(meshes[0])
         indices = (meshes - meshes.min((0, 1))) / AGREEMENT_VOXEL_MM
         grid = tuple(np.ceil(indices.max((0, 1))).astype(int) + 1)
         masks = [voxelise(vertices, icosphere().triangles, grid) for vertices in indices]
-        return Outline(np.median(meshes, axis=0), agreement=mean_pairwise_dice(masks))
+        return SurfaceEstimate(np.median(meshes, axis=0), agreement=mean_pairwise_dice(masks))
 
     def _adapted(
         self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module
@@ -71,11 +74,16 @@ class PublishedDesign:
         settings = self.adaptation
         for _ in range(settings.affine_iterations):
             vertices = affine_step(
-                shape, vertices, self._targets(image, vertices, COARSE, coarse), settings.affine_stiffness
+                shape,
+                vertices,
+                self._targets(image, vertices, self.specification.coarse_probe, coarse),
+                settings.affine_stiffness,
             )
         for _ in range(settings.iterations):
             vertices = deformable_step(
-                posed(shape, vertices), self._targets(image, vertices, FINE, fine), settings.stiffness
+                posed(shape, vertices),
+                self._targets(image, vertices, self.specification.fine_probe, fine),
+                settings.stiffness,
             )
         return vertices
 

@@ -13,28 +13,34 @@ from scipy import fft, ndimage
 
 from prostaray.geometry.mesh import icosphere
 from prostaray.geometry.sampling import Volume
-from prostaray.models.mr.surface.fitting import Extent
+from prostaray.models.mr.extent import Extent
+from prostaray.models.mr.specification import Hough
 
-CELLS_PER_RADIUS, REACH_CELLS = 6, 10
-RADII_MM = np.geomspace(14, 44, 9)  # 11 to 357 ml
-MIN_EDGE = 0.2  # in local contrast a cell
 DIRECTIONS = icosphere(0).directions
 NO_EDGE, UNSEEN = len(DIRECTIONS), len(DIRECTIONS) + 1
 
 
-def _edge_directions(contrast: Volume, first_mm: np.ndarray, cell_mm: float, shape: Sequence[int]) -> np.ndarray:
+def _edge_directions(
+    contrast: Volume, first_mm: np.ndarray, cell_mm: float, shape: Sequence[int], min_edge: float
+) -> np.ndarray:
     smooth = ndimage.gaussian_filter(np.asarray(contrast.values, np.float32), 0.5 * cell_mm / contrast.spacing_mm)
     cells = np.moveaxis(np.indices(shape), 0, -1) * cell_mm + first_mm
     values = Volume(smooth, contrast.spacing_mm, contrast.origin_mm).at(cells)
     gradient = np.stack(np.gradient(values.numpy()), -1)
-    classes = np.where(np.linalg.norm(gradient, axis=-1) > MIN_EDGE, (gradient @ DIRECTIONS.T).argmax(-1), NO_EDGE)
+    classes = np.where(np.linalg.norm(gradient, axis=-1) > min_edge, (gradient @ DIRECTIONS.T).argmax(-1), NO_EDGE)
     index = (cells - contrast.origin_mm) / contrast.spacing_mm
     return np.where(((index > -0.5) & (index < contrast.shape - 0.5)).all(-1), classes, UNSEEN).astype(np.uint8)
 
 
-def edges_around(contrast: Volume, gland: Extent) -> np.ndarray:
-    cell_mm = gland.radius_mm / CELLS_PER_RADIUS
-    return _edge_directions(contrast, gland.centre_mm - REACH_CELLS * cell_mm, cell_mm, [2 * REACH_CELLS + 1] * 3)
+def edges_around(contrast: Volume, gland: Extent, hough: Hough) -> np.ndarray:
+    cell_mm = gland.radius_mm / hough.cells_per_radius
+    return _edge_directions(
+        contrast,
+        gland.centre_mm - hough.reach_cells * cell_mm,
+        cell_mm,
+        [2 * hough.reach_cells + 1] * 3,
+        hough.min_edge,
+    )
 
 
 def build_table(edges: Sequence[np.ndarray]) -> np.ndarray:
@@ -47,18 +53,22 @@ def build_table(edges: Sequence[np.ndarray]) -> np.ndarray:
     return np.log(counts / counts.sum(0) / background).astype(np.float32)
 
 
-def locate(contrast: Volume, table: np.ndarray) -> tuple[np.ndarray, float]:
+def locate(contrast: Volume, table: np.ndarray, hough: Hough) -> tuple[np.ndarray, float]:
     """The centre and radius, in millimetres, with the most votes anywhere in the scan."""
     kernel = torch.as_tensor(table).float().flip(1, 2, 3)
     best = (-np.inf, np.zeros(3), 0.0)
-    for radius in RADII_MM:
-        cell_mm = radius / CELLS_PER_RADIUS
+    for radius in np.geomspace(*hough.radii_mm, hough.scales):
+        cell_mm = radius / hough.cells_per_radius
         shape = np.maximum((contrast.shape - 1) * contrast.spacing_mm // cell_mm + 1, 2).astype(int)
-        classes = torch.as_tensor(_edge_directions(contrast, contrast.origin_mm, cell_mm, shape.tolist()))
+        classes = torch.as_tensor(
+            _edge_directions(contrast, contrast.origin_mm, cell_mm, shape.tolist(), hough.min_edge)
+        )
         voters = F.one_hot(classes.long(), UNSEEN + 1).movedim(-1, 0)[:UNSEEN].float()
-        size = [fft.next_fast_len(int(max(n + REACH_CELLS, kernel.shape[1])), real=True) for n in shape]
+        size = [fft.next_fast_len(int(max(n + hough.reach_cells, kernel.shape[1])), real=True) for n in shape]
         spectrum = (torch.fft.rfftn(voters, size) * torch.fft.rfftn(kernel, size)).sum(0)
-        votes = torch.fft.irfftn(spectrum, size)[tuple(slice(REACH_CELLS, REACH_CELLS + n) for n in shape)].numpy()
+        votes = torch.fft.irfftn(spectrum, size)[
+            tuple(slice(hough.reach_cells, hough.reach_cells + n) for n in shape)
+        ].numpy()
         if votes.max() > best[0]:
             best = (
                 votes.max(),

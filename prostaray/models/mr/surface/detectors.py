@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from prostaray.geometry.mesh import icosphere, unit
-from prostaray.models.layers import Unit
+from prostaray.models.layers import ConvBlock
 from prostaray.models.stage import Average
 
 DEPTH, WIDTH, CHANNELS = 40, 5, 32
@@ -21,10 +21,10 @@ def _as_planes(subvolumes: Tensor) -> Tensor:
     return subvolumes[None].permute(0, 3, 1, 2)
 
 
-def _table_1(features: int) -> list[Unit]:
+def _table_1(features: int) -> list[ConvBlock]:
     sizes = [(WIDTH**2, CHANNELS, 7), (CHANNELS, CHANNELS, 7), (CHANNELS, CHANNELS, 7)]
     sizes += [(CHANNELS, features, 22), (features, features, 1)]
-    return [Unit(inputs, outputs, (1, length), pad=False) for inputs, outputs, length in sizes]
+    return [ConvBlock(inputs, outputs, (1, length), pad=False) for inputs, outputs, length in sizes]
 
 
 class PublishedNetwork(nn.Module):

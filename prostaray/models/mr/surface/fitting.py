@@ -1,6 +1,4 @@
-"""A gland's box and its surface, from a mask or a probability map."""
-
-from dataclasses import dataclass
+"""A gland's surface, from a mask or a probability map."""
 
 import numpy as np
 import torch
@@ -9,32 +7,10 @@ from scipy.sparse.linalg import spsolve
 
 from prostaray.geometry.mesh import icosphere, unit
 from prostaray.geometry.sampling import CPU, Volume
+from prostaray.models.mr.extent import Extent
 
-# An ellipsoid ends √5 standard deviations from its centre.
-ELLIPSOID_DEVIATIONS = 5**0.5
 RAY_STEPS, RAY_LENGTH = 96, 1.8
 SURFACE_SMOOTHING = 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class Extent:
-    centre_mm: np.ndarray
-    radii_mm: np.ndarray  # of the ellipsoid along the frame's axes that has the same variances
-
-    @staticmethod
-    def of(occupancy: Volume) -> "Extent":
-        values = np.asarray(occupancy.values)
-        means, variances = np.zeros(3), np.zeros(3)
-        for axis, others in enumerate(((1, 2), (0, 2), (0, 1))):
-            profile = values.sum(others, dtype=np.float64)
-            means[axis] = np.average(np.arange(len(profile)), weights=profile)
-            variances[axis] = np.average((np.arange(len(profile)) - means[axis]) ** 2, weights=profile) + 1 / 12
-        radii = ELLIPSOID_DEVIATIONS * np.sqrt(variances) * occupancy.spacing_mm
-        return Extent(occupancy.origin_mm + means * occupancy.spacing_mm, radii)
-
-    @property
-    def radius_mm(self) -> float:
-        return float(self.radii_mm.prod() ** (1 / 3))
 
 
 def fit_surface(occupancy: Volume, extent: Extent) -> np.ndarray:

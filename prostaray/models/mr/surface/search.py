@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from prostaray.geometry.mesh import icosphere, unit
 from prostaray.geometry.sampling import Volume, as_floats
 from prostaray.models.hardware import autocast
-from prostaray.models.mr.examples import Example
+from prostaray.models.mr.example import Example
+from prostaray.models.mr.specification import Probe
 from prostaray.models.mr.surface.detectors import (
     DEPTH,
     TRIANGLES,
@@ -26,19 +27,11 @@ from prostaray.models.settings import Schedule
 from prostaray.models.stage import Average, Batch, Stage
 
 Detector = Literal["adaptive", "global", "designed", "spread"]
+# Standard deviations of the augmentation. Only the cascade's detector gets the second row.
 SHIFT_MM, TURN_RADIANS = 1.0, 0.15
+LOG_SCALE, LOG_GAIN, OFFSET = 0.12, 0.2, 0.25
 # Along the probe, around the mesh, where the mask itself is asked for the boundary.
 CORRECTION_MM = np.linspace(-4, 4, 17)
-
-
-@dataclass(frozen=True)
-class Probe:
-    capture_mm: float
-    step_mm: float
-    across_mm: float = 1.0
-
-
-COARSE, FINE, WIDE = Probe(20, 2), Probe(5, 0.5), Probe(7, 0.75, 1.5)
 
 
 @cache
@@ -86,9 +79,9 @@ class BoundaryStage(Stage):
         frames, mirrored, scale = frames_along(turned), False, 1.0
         gain, bias = np.ones((count, 1, 1)), np.zeros((count, 1, 1))
         if self.detector == "spread":
-            mirrored, scale = bool(rng.integers(2)), float(np.exp(rng.normal(0, 0.12)))
+            mirrored, scale = bool(rng.integers(2)), float(np.exp(rng.normal(0, LOG_SCALE)))
             frames[:, 1] *= -1 if mirrored else 1
-            gain, bias = np.exp(rng.normal(0, 0.2, gain.shape)), rng.normal(0, 0.25, bias.shape)
+            gain, bias = np.exp(rng.normal(0, LOG_GAIN, gain.shape)), rng.normal(0, OFFSET, bias.shape)
         values = subvolumes(example.fine, on_mesh + turned * along[:, None], frames * scale, self.probe, device)
         mean, deviation = example.intensity
         terms = np.stack([gain / deviation, bias - mean * gain / deviation])

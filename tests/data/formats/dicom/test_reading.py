@@ -17,6 +17,7 @@ from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.scans import read_scan
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
+from prostaray.models.methods import METHODS
 from tests.data import dicom_files, images
 from tests.data.dicom_files import edit, item, tissue_region, write_series, write_structure_set, write_ultrasound
 from tests.data.images import affine_of, case_of, scan_and_mask
@@ -180,13 +181,13 @@ def test_rtstruct_by_name_with_a_hole(tmp_path):
     structures = {"Body": Image(np.ones_like(hollow), MASK.grid), "PROSTATE": Image(hollow, MASK.grid)}
     write_structure_set(structures, tmp_path / "t2", tmp_path / "rs.dcm")
     (case,) = read_cases(str(tmp_path))
-    assert np.array_equal(inspect_case(case, "mr").mask.voxels, hollow)
+    assert np.array_equal(inspect_case(case, METHODS["mr"]).mask.voxels, hollow)
     assert read_mask(replace(case, structure="body"), SCAN.grid).voxels.all()
     assert read_mask(case, SAGITTAL.grid).digest() == structures["PROSTATE"].digest()
     with pytest.raises(InputError, match="no structures named 'CTV'; it has: 'Body', 'PROSTATE'"):
         read_mask(replace(case, structure="CTV"), SCAN.grid)
     shutil.copy(tmp_path / "rs.dcm", tmp_path / "second reader.dcm")
-    assert "several label files" in inspect_case(read_cases(str(tmp_path))[0], "mr").facts.errors[0]
+    assert "several label files" in inspect_case(read_cases(str(tmp_path))[0], METHODS["mr"]).facts.errors[0]
 
 
 def test_rtstruct_of_another_scan_is_refused(tmp_path):
@@ -239,7 +240,7 @@ def test_a_zipped_study_with_its_labels_also_beside_its_unpacked_files(tmp_path)
     write_structure_set({"Prostate": MASK}, tmp_path / "study/t2", tmp_path / "study/rs.dcm")
     archive = shutil.make_archive(tmp_path / "zipped/p1", "zip", tmp_path / "study")
     (case,) = read_cases(str(tmp_path / "zipped"))
-    assert case.name == "p1" and np.array_equal(inspect_case(case, "mr").mask.voxels, MASK.voxels)
+    assert case.name == "p1" and np.array_equal(inspect_case(case, METHODS["mr"]).mask.voxels, MASK.voxels)
     assert_is_the_scan(read_scan(case_of(archive)))
     assert_is_the_scan(read_scan(case_of(tmp_path)))
 

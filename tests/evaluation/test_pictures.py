@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image as Pillow
 
-from prostaray.evaluation.report.pictures import SIDE, draw, draw_planes
+from prostaray.evaluation.pictures import SIDE, draw, draw_planes
 from prostaray.geometry.image import Image
 from tests.evaluation.scored import GRID, box
 

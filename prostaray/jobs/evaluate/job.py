@@ -1,0 +1,73 @@
+"""Score predicted masks against references, and report."""
+
+import json
+from collections.abc import Sequence
+from typing import Unpack
+
+from prostaray.data.cases import Split
+from prostaray.data.options import Reading, ReadOptions
+from prostaray.errors import InputError
+from prostaray.evaluation.results import write_results
+from prostaray.jobs.cases import parse_columns
+from prostaray.jobs.evaluate.pairs import pair_masks
+from prostaray.jobs.evaluate.scoring import findings_of, score_pairs
+from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.progress import listed, say
+from prostaray.runs.stored import SOURCES, SUMMARY, require_free
+from prostaray.runs.summary import Summary, read_summary
+from prostaray.storage.location import Address, Location
+from prostaray.tracking.sync import IDENTITY, tracking
+
+NOTES = {
+    "trained_on": "The model was trained on these cases, so their scores say nothing of its accuracy",
+    "reference_by_model": "The reference is prostaray's own unreviewed output, so the score says nothing of accuracy",
+    "identical": "The prediction is the same as the reference, voxel for voxel",
+    "other_structure": "The prediction's structure has another name than the reference's",
+    "without_prediction": "No prediction, scored as a miss",
+    "without_reference": "No reference, not scored",
+    "unreadable_reference": "The reference cannot be read, so the means lack these cases",
+    "with_errors": "A file cannot be read or is on another grid",
+}
+
+
+def evaluate(
+    predicted: Address,
+    reference: Address,
+    out: Address,
+    *,
+    split: Split | None = None,
+    model: Address | LoadedModel | None = None,
+    address: str | None = None,
+    send_pictures: bool = False,
+    group_by: str | Sequence[str] = (),
+    **reading: Unpack[Reading],
+) -> Summary:
+    """Scores a mask or a folder of masks, and writes the metrics and the report into `out`."""
+    folder, masks, truth, columns = *map(Location.parse, (out, predicted, reference)), parse_columns(group_by)
+    pairing = pair_masks(masks, truth, ReadOptions.of(**reading), split, columns)
+    require_free(folder, "evaluation", ("metrics.csv", "metrics.parquet", SUMMARY, "report.html"))
+    if (folder / SUMMARY).exists():
+        read_summary(folder)  # refuses a later format
+    if model and not any(pair.has_scan for pair in pairing.pairs):
+        raise InputError("--model recognises cases by their scans. Give a case table or a layout as the reference.")
+    trained_on = open_model(model).trained_on if model else frozenset()
+
+    sources = json.dumps({"predicted": str(masks), "reference": str(truth), "split": split}).encode()
+    if (folder / SOURCES).exists() and (folder / SOURCES).read_bytes() != sources:
+        (folder / IDENTITY).delete()  # an evaluation of other sources gets an MLflow run of its own
+    (folder / SOURCES).write_bytes(sources)
+    results = score_pairs(pairing.pairs, (folder / SOURCES).parent, address)
+    if not (scores := [scored.score for scored in results if scored.score]):
+        errors = [error for scored in results for error in scored.errors]
+        raise InputError(f"No reference in {truth} can be read. The first error: {errors[0]}")
+    if reused := sum(scored.reused for scored in results):
+        say(f"Skipped {reused} of {len(results)} cases: they were scored before, from the same inputs.")
+
+    findings = findings_of(pairing, results, trained_on)
+    notes = [f"{NOTES[kind]} ({len(cases)}): {listed(cases)}." for kind, cases in findings.items() if cases]
+    extra = {**findings, "group_by": columns}
+    summary = write_results(
+        folder, scores, title=f"Evaluation: {folder.name}", headline_group="", notes=notes, extra=extra
+    )
+    with tracking(folder, send_pictures):
+        return summary

@@ -1,0 +1,84 @@
+"""Contour new scans, from files to files."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+from prostaray.data.cases import sweeps
+from prostaray.data.cohorts.inputs import find_scans
+from prostaray.data.options import Reading, ReadOptions, split_words
+from prostaray.distributed.mapping import map_items
+from prostaray.errors import InputError
+from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.jobs.segment.scans import SegmentScans
+from prostaray.jobs.segment.targets import (
+    Target,
+    file_target,
+    folder_targets,
+    names_a_file,
+    parse_formats,
+    require_safe,
+)
+from prostaray.progress import listed, say, tracked
+from prostaray.runs.results.records import Result, record_of
+from prostaray.runs.results.table import has_table, prepare_folder, read_table, rebuild_table
+from prostaray.storage.location import Address, Location
+
+
+def segment(
+    inputs: Address | Sequence[Address],
+    out: Address,
+    *,
+    model: Address | LoadedModel | None = None,
+    format: str | Sequence[str] = (),
+    maps: bool = False,
+    address: str | None = None,
+    on_result: Callable[[Result], None] | None = None,
+    **reading: Unpack[Reading],
+) -> list[Result]:
+    """Segments image files, folders of them or of DICOM, or case tables, into the file or folder `out`.
+
+    A scan that fails has its `error`, and the others go on. `on_result` is called as each is finished. Without it, a
+    call in which every scan fails raises their errors.
+    """
+    options, kinds = ReadOptions.of(**reading), parse_formats(split_words(format))
+    to_file, destination = names_a_file(os.fspath(out)), Location.parse(out)
+    sources = [Location.parse(source) for source in ([inputs] if isinstance(inputs, Address) else inputs)]
+    loaded = open_model(model)
+    if maps and not loaded.method.gives_maps:
+        raise InputError("Only ultrasound models give probability and certainty maps. Leave out --maps.")
+    cases, passed_over = find_scans(sources, options, loaded.method.needs_volumes, record_of)
+    if not cases:
+        raise InputError("There is no scan to segment. Give an image file, a folder or a case table.")
+    if passed_over:
+        say(f"Passed over as masks, previews or no images ({len(passed_over)}): {listed(passed_over, most=3)}")
+    targets = (
+        [file_target(cases, destination, kinds, maps)] if to_file else folder_targets(cases, destination, kinds, maps)
+    )
+    require_safe(targets)
+    folder = destination.parent if to_file else destination
+    if not to_file:
+        read_table(folder)  # refuses another program's
+    prepare_folder(folder, (target.folder for target in targets))
+
+    local_files = destination.is_local or any(case.image.is_local for case in cases)
+    batches, results = map_items(SegmentScans(loaded), _by_sweep(targets), address, local_files), []
+    try:
+        for result in tracked("Segmenting", (result for batch in batches for result in batch), len(targets)):
+            results.append(result)
+            if on_result:
+                on_result(result)
+    finally:
+        is_wanted = len(targets) > 1 or any(result.output for result in results)
+        if has_table(folder) or (is_wanted and not to_file):
+            rebuild_table(folder)
+    if on_result is None and not any(result.output for result in results):
+        raise InputError("\n".join(str(result.error) for result in results))
+    return results
+
+
+def _by_sweep(targets: list[Target]) -> list[list[Target]]:
+    """Loose files in different folders may share a name, so only positioned slices are grouped."""
+    positioned = {id(target.case): target for target in targets if target.case.position_mm is not None}
+    grouped = [[positioned[id(case)] for case in sweep] for sweep in sweeps(one.case for one in positioned.values())]
+    return grouped + [[target] for target in targets if target.case.position_mm is None]

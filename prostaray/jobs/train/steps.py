@@ -1,0 +1,75 @@
+"""The steps of a run: fit, calibrate, score and publish. `tune` takes the last three on a finished one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from prostaray.evaluation.results import write_results
+from prostaray.evaluation.scoring import CaseScore
+from prostaray.evaluation.slices.scoring import UltrasoundResults
+from prostaray.jobs.train.run import Run
+from prostaray.runs.model_files import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A model with the settings that need no training, and how they were chosen."""
+
+    model: Model
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # for the summary
+    fold_settings: Mapping[int, Any] = field(default_factory=dict)  # chosen without that fold's own cases
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """What the report shows."""
+
+    title: str
+    headline_group: str
+    note: str
+    cases: Sequence[CaseScore]
+    folds: Mapping[int, Mapping[str, float]]
+    ultrasound: UltrasoundResults | None = None
+
+
+@dataclass(eq=False)
+class Steps(ABC):
+    """Each method's module has a subclass, named `MethodSteps`."""
+
+    run: Run
+    calibrates_when_trained: ClassVar[bool]
+
+    @abstractmethod
+    def fit(self, source: Model | None) -> Model:
+        """Trains what is left of the networks, from `source` if there is one."""
+
+    @abstractmethod
+    def calibrate(self, model: Model) -> Calibration:
+        """Searches the settings that need no training."""
+
+    @abstractmethod
+    def score(self, calibration: Calibration) -> Scores:
+        """Segments the cases that the networks never saw, and saves and scores their masks."""
+
+    def publish(self, calibration: Calibration, scores: Scores) -> None:
+        """Writes the model and the results, and marks the run as finished."""
+        run = self.run
+        run.require_lock()
+        calibration.model.save(run.folder.model)
+        origins = {case.name: facts.mask_origin for case, facts in run.cohort}
+        extra = {"folds": scores.folds, "group_by": run.settings.group_by}
+        extra |= {"reference_by_model": [case.name for case, facts in run.cohort if facts.mask_by_model]}
+        write_results(
+            run.folder.location,
+            [replace(score, reference_origin=origins[score.case]) for score in scores.cases],
+            title=scores.title,
+            headline_group=scores.headline_group,
+            notes=[*run.record.warnings, scores.note],
+            curves=run.fold_curves(),
+            extra=extra | ({"tuning": calibration.tuning} if calibration.tuning else {}),
+            ultrasound=scores.ultrasound,
+        )
+        run.folder.cache.delete()
+        run.folder.checkpoints.keep_only_last()
+        run.mark(finished=True)

@@ -1,0 +1,24 @@
+"""What training keeps of a labelled MR scan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prostaray.geometry.sampling import Volume
+from prostaray.models.mr.extent import Extent
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """The scan and its mask on both working grids, and the mesh that was fitted to the mask."""
+
+    fine: Volume  # only around the gland
+    mask: Volume
+    coarse: Volume
+    coarse_mask: Volume
+    extent: Extent
+    vertices: np.ndarray  # the reference mesh
+    centres: np.ndarray
+    normals: np.ndarray
+    intensity: tuple[float, float]
+    edges: np.ndarray  # edge directions around the gland, for the Hough table

@@ -1,0 +1,70 @@
+"""The content of summary.json, which a finished run and an evaluation both have."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from prostaray.errors import InputError
+from prostaray.runs.stored import SUMMARY, read_stored
+from prostaray.storage.location import Location
+
+
+class Figure(BaseModel):
+    """One metric over some cases. None is not defined."""
+
+    n: int
+    mean: float | None
+    sd: float | None
+    median: float | None
+    min: float | None
+    max: float | None
+    ci95: list[float] | None
+
+
+class Group(BaseModel):
+    """The figures of cases that may be pooled, such as the cross-validated ones."""
+
+    cases: int
+    subjects: int
+    missed: int
+    false_contours: int
+    rightly_empty: int
+    needs_review: int
+    regions: dict[str, dict[str, Figure]]  # by region and metric
+    volume_agreement: dict[str, Any] | None
+    columns: dict[str, dict[str, dict[str, Figure]]]  # by column, its value and metric
+
+
+class Summary(BaseModel):
+    """The figures of a run or an evaluation. The lists at the end name cases."""
+
+    format_version: int = 1
+    prostaray_version: str
+    title: str
+    headline_group: str
+    headline: dict[str, float | None]
+    notes: list[str]
+    groups: dict[str, Group]
+    group_by: list[str] = []
+    ultrasound: dict[str, Any] = {}
+    tuning: dict[str, Any] = {}
+    folds: dict[str, dict[str, float | None]] = {}
+    trained_on: list[str] = []
+    reference_by_model: list[str] = []
+    identical: list[str] = []
+    other_structure: list[str] = []
+    without_prediction: list[str] = []
+    without_reference: list[str] = []
+    unreadable_reference: list[str] = []
+    with_errors: list[str] = []
+
+    def __repr_args__(self) -> Any:
+        return [("title", self.title), ("headline", self.headline), ("notes", self.notes)]
+
+
+def read_summary(folder: Location) -> Summary:
+    """Reads the summary of a finished run or evaluation."""
+    cure = "Score loose masks with `prostaray evaluate` first."
+    if not (folder / SUMMARY).exists():
+        raise InputError(f"{folder} has no {SUMMARY}. Give the folder of a finished training run or evaluation. {cure}")
+    return read_stored(folder / SUMMARY, Summary, cure)
