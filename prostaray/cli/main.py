@@ -58,6 +58,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    """The entry point. SIGTERM stops a command as Ctrl-C does."""
     stopped_by: int = signal.SIGINT
 
     def as_ctrl_c(number: int, _: object) -> None:

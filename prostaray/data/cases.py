@@ -14,6 +14,8 @@ DEFAULT_GROUPS = ("site", "fold", "split")
 
 @dataclass(frozen=True)
 class Case:
+    """One scan, its mask if it has one, and how to read them."""
+
     name: str
     subject: str
     image: Location
@@ -35,6 +37,7 @@ class Case:
 
     @property
     def site(self) -> str:
+        """The hospital or scanner, if the table names one."""
         return self.columns.get("site", "")
 
     @property

@@ -60,6 +60,7 @@ def pair_partners(location: Location) -> list[Location]:
 
 
 def is_picture(location: Location) -> bool:
+    """Whether it is named as a PNG, TIFF, JPEG or BMP."""
     return bool(suffix(location.name, PICTURE_SUFFIXES))
 
 
@@ -70,6 +71,7 @@ def is_named_as_mask(location: Location) -> bool:
 
 
 def is_named_as_map(location: Location) -> bool:
+    """Whether it is named as a probability or certainty map of ours."""
     return stem(location.name).endswith(MAP_ENDINGS)
 
 
@@ -79,6 +81,7 @@ def relative_path(location: Location, folder: Location) -> str:
 
 
 def common_folder(files: Iterable[Location]) -> Location:
+    """The deepest folder that holds all the files."""
     first, *others = sorted({file.parent for file in files})
     while first.path.strip("/") and not all(is_within(other, first) for other in others):
         first = first.parent
@@ -86,6 +89,7 @@ def common_folder(files: Iterable[Location]) -> Location:
 
 
 def is_within(location: Location, folder: Location) -> bool:
+    """Whether the location is the folder, or lies below it."""
     return f"{location.path}/".startswith(f"{folder.path.rstrip('/')}/")
 
 

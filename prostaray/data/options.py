@@ -44,6 +44,7 @@ class ReadOptions:
 
 
 def parse_spacing(text: str) -> tuple[float, ...]:
+    """Reads X[,Y[,Z]] in millimetres."""
     try:
         spacing_mm = tuple(float(part) for part in re.split(r"\s*[,;x×\\]\s*|\s+", text.lower().strip("[]() ")))
     except ValueError:
@@ -56,6 +57,7 @@ def parse_spacing(text: str) -> tuple[float, ...]:
 
 
 def parse_labels(text: str) -> Labels:
+    """Reads a list of whole numbers, or `all`."""
     if text.strip().lower() == "all":
         return "all"
     parts = re.split(r"[\s,;+]+", text.strip())

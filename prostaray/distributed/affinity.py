@@ -18,10 +18,13 @@ from prostaray.training.plan import Sampler
 # It keeps nothing of any fold, so Ray can build it anew from its arguments and repeat a call.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)
 class AffinityActor:
+    """Holds the matrix of similarities between images."""
+
     def __init__(self, reference: bytes, uniform_share: float) -> None:
         self.affinities, self.uniform_share = ray.get(cloudpickle.loads(reference)), uniform_share
 
     def probabilities(self, validation: np.ndarray, errors: np.ndarray, training: np.ndarray) -> np.ndarray:
+        """The chance of drawing each training image, from the validation images' errors."""
         return sampling_probabilities(self.affinities, validation, errors, training, self.uniform_share)
 
 

@@ -26,6 +26,7 @@ class Capacity:
 
     @staticmethod
     def of(running: Sequence[Resources], config: AutoscalerConfig | None) -> "Capacity":
+        """Adds up the running nodes, or what the autoscaler may start if that is more."""
         config = config or {}
         limit = config.get("max_workers", 0)
         kinds = [
@@ -46,6 +47,7 @@ class Capacity:
 
 
 def capacity(autoscaled: bool = True) -> Capacity:
+    """What the connected cluster offers. Without `autoscaled`, only its running nodes count."""
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     session = ray.get_runtime_context().get_session_name()
     if not autoscaled or ray._private.worker.global_worker.node.head:  # or this process started the cluster
@@ -57,6 +59,7 @@ def capacity(autoscaled: bool = True) -> Capacity:
 
 
 def driver_is_on_head() -> bool:
+    """Whether this process runs on the cluster's head node."""
     here = ray.get_runtime_context().get_node_id()
     return any(node["NodeID"] == here and HEAD in node["Resources"] for node in ray.nodes())
 

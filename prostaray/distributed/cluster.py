@@ -108,6 +108,7 @@ def _memory() -> int:
 
 
 def beside_driver() -> NodeAffinitySchedulingStrategy:
+    """A scheduling strategy for the node of this process."""
     return NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
 
 

@@ -42,6 +42,7 @@ class SharedList(Sequence[Any]):
 
     @staticmethod
     def of(items: Iterable[Any], chunk_size: int) -> "SharedList":
+        """Puts the items into the object store, a chunk at a time."""
         chunks, length, remaining = [], 0, iter(items)
         while chunk := list(islice(remaining, chunk_size)):
             chunks.append(ray.put(chunk))

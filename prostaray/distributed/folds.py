@@ -60,6 +60,7 @@ def train_folds(
 
 
 def check_divisible(plans: Sequence[Plan], workers: int) -> None:
+    """Refuses a batch that the workers of a fold cannot share evenly."""
     for stage in (stage for plan in plans for stage in plan.stages):
         if stage.schedule.batch % workers:
             raise InputError(

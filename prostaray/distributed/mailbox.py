@@ -7,6 +7,8 @@ import ray
 
 @dataclass(frozen=True)
 class Update:
+    """A fold's progress, now and then with a checkpoint."""
+
     plan: str
     steps_done: int
     where: dict[str, str]  # node, process, devices and precision
@@ -15,11 +17,14 @@ class Update:
 
 @ray.remote(num_cpus=0)
 class Mailbox:
+    """Carries updates to the driver, and the last checkpoint back to a restarted fold."""
+
     def __init__(self, checkpoints: dict[str, bytes]) -> None:
         self.checkpoints, self.stopping = checkpoints, False
         self.updates: list[Update] = []
 
     def latest(self, plan: str) -> bytes | None:
+        """The plan's newest checkpoint, if it has one."""
         return self.checkpoints.get(plan)
 
     def post(self, update: Update) -> bool:
@@ -30,5 +35,6 @@ class Mailbox:
         return self.stopping
 
     def collect(self, stop: bool) -> list[Update]:
+        """Hands over the updates so far, and notes whether the folds should stop."""
         updates, self.updates, self.stopping = self.updates, [], stop
         return updates

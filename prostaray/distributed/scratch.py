@@ -15,6 +15,7 @@ PREFIX = "prostaray-"
 
 @contextmanager
 def scratch_folder() -> Iterator[str]:
+    """Makes the folder and deletes it at the end. Those of killed runs are deleted first."""
     # Socket paths are limited to about 100 bytes, which macOS's own temporary folder would use up.
     parent = Path(os.environ.get("RAY_TMPDIR", "/tmp"))
     # By host, because a shared disk may not show another machine's locks.

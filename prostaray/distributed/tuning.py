@@ -19,6 +19,8 @@ _SWITCHES = {"TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_DISABLE_AUTO_CALLBACK_LOG
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """One point of a search, and its scores."""
+
     values: Values
     scores: Array  # what `score` returned for them
 

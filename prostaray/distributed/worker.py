@@ -29,6 +29,8 @@ MAX_RESTARTS = 20
 
 @dataclass(frozen=True, eq=False)
 class FoldTask:
+    """All that an actor needs to train one plan."""
+
     plan: Plan
     examples: SharedList
     mailbox: Any
@@ -78,10 +80,14 @@ def _train(task: FoldTask, device: torch.device) -> None:
 
 @ray.remote(max_restarts=MAX_RESTARTS, max_task_retries=-1)
 class FoldActor:
+    """Trains one plan. Ray restarts it if it dies."""
+
     def train(self, task: FoldTask) -> None:
+        """Runs the loop in this actor."""
         _train(task, best_device() if task.placement.gpus else CPU)
 
     def train_on_workers(self, task: FoldTask) -> None:
+        """Runs the loop on Ray Train workers, which share each batch."""
         from ray.train import FailureConfig, RunConfig, ScalingConfig
         from ray.train.torch import TorchTrainer, get_device
 

@@ -18,12 +18,15 @@ STORED_PLANES = ("slice", "along a row", "along a column")
 
 @dataclass(frozen=True)
 class Picture:
+    """A small view of an image, with contours to draw over it."""
+
     caption: str
     jpeg: bytes  # square; empty when there is no image to show
     contours: Mapping[str, str] = field(default_factory=dict)  # SVG path data by name
 
     @property
     def size_bytes(self) -> int:
+        """About how much it adds to a report."""
         return len(self.jpeg) + sum(map(len, self.contours.values()))
 
 
@@ -54,6 +57,7 @@ class Window:
         return extent_mm / extent_mm.max()
 
     def jpeg(self, values: np.ndarray, pixels: int) -> bytes:
+        """The window's part of an image, as a square JPEG."""
         crop = values[self.box].astype(np.float32)
         low, high = np.percentile(crop, [1, 99])
         grey = np.clip((crop - low) / (high - low or 1), 0, 1) * 255
@@ -66,6 +70,7 @@ class Window:
         return stream.getvalue()
 
     def contour(self, mask: np.ndarray) -> str:
+        """A mask's outline in the window, as SVG path data."""
         share = self._share_of_square
         paths = []
         # The edge is repeated, so that a contour which leaves the window is drawn open, not closed along it.

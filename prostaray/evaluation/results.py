@@ -80,10 +80,12 @@ def write_results(
 
 
 def metrics_rows(scores: Sequence[CaseScore]) -> list[dict[str, Any]]:
+    """The rows of metrics.csv: one for each case and region."""
     return _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
 
 
 def read_metrics(folder: Location) -> list[dict[str, Any]]:
+    """Reads the rows of a finished run's or evaluation's metrics."""
     read_summary(folder)  # refuses a later format
     file = folder / "metrics.parquet"
     try:

@@ -21,6 +21,8 @@ Row = dict[str, float]  # by metric; NaN where there is nothing to measure, whic
 
 @dataclass(frozen=True)
 class CaseScore:
+    """One case's metrics by region, its volumes and its pictures."""
+
     case: str
     subject: str
     group: str
@@ -37,10 +39,12 @@ class CaseScore:
 
     @property
     def whole(self) -> Row:
+        """The metrics of the whole gland."""
         return self.regions["whole"]
 
     @property
     def has_gland(self) -> bool:
+        """Whether the reference is not empty."""
         return not math.isnan(self.whole["rvd"])
 
     def in_section(self, section: str) -> "CaseScore":
@@ -49,6 +53,7 @@ class CaseScore:
 
     @property
     def flagged(self) -> bool:
+        """Whether the report should show it first."""
         return bool(self.review_reasons) or self.outcome in ("missed", "false contour")
 
 
@@ -89,6 +94,7 @@ def score_case(
 
 
 def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
+    """Says which of the two masks are empty."""
     if reference.any():
         return "contoured" if predicted.any() else "missed"
     return "false contour" if predicted.any() else "rightly empty"

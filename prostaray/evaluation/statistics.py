@@ -13,7 +13,7 @@ Values = Sequence[float] | np.ndarray
 
 
 def describe(values: Values, subjects: Sequence[str]) -> dict[str, Any]:
-    """NaN marks a case with nothing to measure, and is left out."""
+    """The count, mean, spread and interval of a metric. NaN marks a case with nothing to measure."""
     kept = ~np.isnan(values)
     numbers = np.asarray(values)[kept]
     if not numbers.size:
@@ -30,6 +30,7 @@ def describe(values: Values, subjects: Sequence[str]) -> dict[str, Any]:
 
 
 def standard_deviation(values: Values) -> float | None:
+    """The sample standard deviation, of two values or more."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else None
 
 
@@ -48,11 +49,13 @@ def resampled(subjects: int, resamples: int = RESAMPLES) -> np.ndarray:
 
 
 def subject_means(values: Values, subjects: Sequence[str]) -> np.ndarray:
+    """Each subject's mean, in the order of their names."""
     sums, counts = _totals_by_subject(values, subjects)
     return sums / counts
 
 
 def paired_t_p(differences: Values) -> float | None:
+    """The p of a two-sided t-test that the differences are zero."""
     if len(differences) < 2:
         return None
     if not np.any(differences):
@@ -63,6 +66,7 @@ def paired_t_p(differences: Values) -> float | None:
 
 
 def wilcoxon_p(differences: Values) -> float | None:
+    """The p of Wilcoxon's signed-rank test that the differences are zero."""
     if len(differences) < 2:
         return None
     changed = np.array([each for each in differences if each])  # Wilcoxon's own rule: zeros are dropped

@@ -14,6 +14,7 @@ MOST_LEVELS = 12
 
 
 def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
+    """Counts the outcomes, and describes each region's metrics and the volumes."""
     outcomes = Counter(score.outcome for score in scores)
     return {
         "cases": len(scores),
@@ -32,6 +33,7 @@ def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
 
 
 def summarise_region(scores: Sequence[CaseScore], region: str = "whole") -> dict[str, Any]:
+    """Describes each metric of one region."""
     values = {metric: np.array([score.regions[region][metric] for score in scores]) for metric in METRICS}
     values["abs_rvd"] = np.abs(values["rvd"])
     subjects = [score.subject for score in scores]

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 
 def heaviest_component(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The connected part with the most voxels, or with the greatest sum of `weights`."""
     labels, count = ndimage.label(mask)
     if count < 2:
         return mask
@@ -15,7 +16,7 @@ def heaviest_component(mask: np.ndarray, weights: np.ndarray | None = None) -> n
 
 
 def mean_pairwise_dice(masks: Sequence[np.ndarray]) -> float:
-    """Two empty masks agree fully, and so does one mask with itself."""
+    """The mean DSC over all pairs. Two empty masks agree fully, and so does one mask with itself."""
     sizes = [np.count_nonzero(mask) for mask in masks]
     scores = [
         2 * np.count_nonzero(masks[i] & masks[j]) / (sizes[i] + sizes[j]) if sizes[i] + sizes[j] else 1.0

@@ -18,6 +18,8 @@ _ORDERS = np.array(list(permutations(range(3))))
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """Where an array's voxels lie in the patient."""
+
     shape: tuple[int, ...]
     spacing_mm: np.ndarray  # in array order
     origin_mm: np.ndarray = field(default_factory=lambda: np.zeros(3))  # centre of voxel (0, 0, 0)
@@ -28,13 +30,16 @@ class Grid:
     nifti_placement: tuple[float, ...] | None = None  # its file's pixdim, qform and sform, which masks on it copy
 
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
+        """Converts (slice, row, column) indices to LPS millimetres."""
         return (indices * self.spacing_mm) @ self.axes.T + self.origin_mm
 
     def to_index(self, points_mm: np.ndarray) -> np.ndarray:
+        """Converts LPS millimetres to fractional (slice, row, column) indices."""
         return (points_mm - self.origin_mm) @ np.linalg.inv(self.axes).T / self.spacing_mm
 
     @property
     def voxel_ml(self) -> float | None:
+        """One voxel's volume, if the step between slices is known."""
         return float(np.prod(self.spacing_mm)) / 1000 if self.slice_step_known else None
 
     @property

@@ -18,6 +18,7 @@ class GlandSize:
 
 
 def measure_gland(mask: Image) -> GlandSize:
+    """Measures a mask's volume and diameters."""
     grid = mask.grid
     extents_mm: list[float | None] = []
     for axis, others in enumerate([(1, 2), (0, 2), (0, 1)]):

@@ -11,11 +11,14 @@ from scipy.spatial import ConvexHull
 
 @dataclass(frozen=True, eq=False)
 class Topology:
+    """Which vertices form which triangles."""
+
     directions: np.ndarray  # the vertices on the unit sphere
     triangles: np.ndarray  # wound so that normals point outwards
 
     @cached_property
     def edges(self) -> np.ndarray:
+        """Each edge's two vertices."""
         return np.unique(np.sort(self.triangles[:, [[0, 1], [1, 2], [2, 0]]].reshape(-1, 2)), axis=0)
 
     @cached_property
@@ -32,6 +35,7 @@ class Topology:
         return sparse.csr_array((np.full(len(rows), 1 / 3), (rows, self.triangles.ravel())))
 
     def normals(self, vertices: np.ndarray) -> np.ndarray:
+        """Each triangle's outward unit normal."""
         return unit(_twice_area_vectors(vertices, self.triangles))
 
     def smooth_normals(self, vertices: np.ndarray) -> np.ndarray:
@@ -39,10 +43,12 @@ class Topology:
         return unit(self.centring @ (self.centring.T @ _twice_area_vectors(vertices, self.triangles)))
 
     def volume(self, vertices: np.ndarray) -> float:
+        """The enclosed volume, which is negative for a mesh that is inside out."""
         return float((_twice_area_vectors(vertices, self.triangles) * vertices[self.triangles[:, 0]]).sum() / 6)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scales vectors to a length of one."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 

@@ -35,34 +35,39 @@ class SurfaceDistances:
 
     @property
     def pooled_mm(self) -> np.ndarray:
+        """The distances of both directions."""
         return np.concatenate([self.from_reference_mm, self.from_predicted_mm])
 
     @property
     def abd_mm(self) -> float:
+        """The average boundary distance."""
         return float(self.pooled_mm.mean()) if self.pooled_mm.size else 0.0
 
     @property
     def hd_mm(self) -> float:
+        """The Hausdorff distance."""
         return float(self.pooled_mm.max(initial=0))
 
     @property
     def hd95_mm(self) -> float:
+        """The larger of the two directions' 95th percentiles."""
         directions = (self.from_reference_mm, self.from_predicted_mm)
         return max((float(np.percentile(each, 95)) for each in directions if each.size), default=0.0)
 
     def surface_dice(self, tolerance_mm: float = SURFACE_TOLERANCE_MM) -> float:
+        """The share of both surfaces that lies within the tolerance of the other."""
         return float((self.pooled_mm <= tolerance_mm + SPACING_ROUNDING_MM).mean()) if self.pooled_mm.size else 1.0
 
 
 def dice(a: np.ndarray, b: np.ndarray) -> float:
-    """Two empty masks agree, and score 1."""
+    """The Dice coefficient. Two empty masks agree, and score 1."""
     _require_same_shape(a, b)
     total = np.count_nonzero(a) + np.count_nonzero(b)
     return float(2 * np.count_nonzero(np.logical_and(a, b)) / total) if total else 1.0
 
 
 def hausdorff_mm(a: np.ndarray, b: np.ndarray, spacing_mm: Spacing) -> float:
-    """The image's diagonal if one mask is empty, 0 if both are."""
+    """The Hausdorff distance: the image's diagonal if one mask is empty, 0 if both are."""
     return surface_distances(a, b, spacing_mm).hd_mm
 
 
@@ -73,6 +78,7 @@ def relative_volume_difference(reference: np.ndarray, predicted: np.ndarray) -> 
 
 
 def diagonal_mm(shape: Sequence[int], spacing_mm: Spacing) -> float:
+    """The length of an image's diagonal."""
     spacing = _measured_spacing(shape, spacing_mm)
     return float(np.linalg.norm(np.array(shape[-len(spacing) :]) * spacing))
 
@@ -103,7 +109,7 @@ def in_plane_distances(reference: np.ndarray, predicted: np.ndarray, pixel_mm: S
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
-    """Of a mask that is not empty."""
+    """The smallest box that holds a mask, which must not be empty."""
     others = [tuple(other for other in range(mask.ndim) if other != axis) for axis in range(mask.ndim)]
     occupied = [np.flatnonzero(mask.any(axis=axes)) for axes in others]
     return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in occupied)

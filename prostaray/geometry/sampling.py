@@ -21,12 +21,15 @@ class Volume:
 
     @property
     def shape(self) -> np.ndarray:
+        """The values' shape, as an array."""
         return np.array(self.values.shape)
 
     def to(self, device: torch.device) -> "Volume":
+        """The same volume with its values on a device."""
         return replace(self, values=self.tensor(device))
 
     def tensor(self, device: torch.device) -> Tensor:
+        """The values as float32 on a device."""
         values = self.values
         if isinstance(values, np.ndarray):
             # Arrays from Ray's object store are read-only, which from_numpy warns of; they are only ever read.
@@ -34,6 +37,7 @@ class Volume:
         return values.to(device).float()
 
     def cropped(self, low_mm: np.ndarray, high_mm: np.ndarray) -> "Volume":
+        """A copy of the part that covers this box."""
         low = np.clip(np.floor((low_mm - self.origin_mm) / self.spacing_mm), 0, self.shape - 1).astype(int)
         high = np.clip(np.ceil((high_mm - self.origin_mm) / self.spacing_mm), low, self.shape - 1).astype(int)
         values = self.values[tuple(slice(a, b + 1) for a, b in zip(low, high, strict=True))]
@@ -98,6 +102,7 @@ class Volume:
 
 
 def as_floats(values: np.ndarray, device: torch.device) -> Tensor:
+    """An array as a float32 tensor on a device."""
     return torch.from_numpy(np.array(values, np.float32, order="C")).to(device)
 
 

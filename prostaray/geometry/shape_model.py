@@ -33,6 +33,8 @@ def _similarity(source: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """A fitted contour, and what the fit cost."""
+
     contour: np.ndarray
     cost: float
     iterations: int
@@ -40,6 +42,8 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class ShapeModel:
+    """A mean contour and its main modes of variation."""
+
     mean: np.ndarray  # (100, 2), centred, with a root mean square radius of one
     modes: np.ndarray  # (mode, 100, 2), orthonormal
     variances: np.ndarray  # of every mode, also those not stored
@@ -60,6 +64,7 @@ class ShapeModel:
         return ShapeModel(_points(mean), modes[:STORED_MODES].reshape(-1, POINTS, 2), variances)
 
     def explained(self, modes: int) -> float:
+        """The share of the variance in the first modes."""
         return float(self.variances[:modes].sum() / max(self.variances.sum(), 1e-30))
 
     def fit(self, contour: np.ndarray, weights: np.ndarray, modes: int, slide: bool = True) -> Fit:

@@ -39,10 +39,12 @@ def noise_like(values: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def blurred_or_sharpened(slices: Tensor, rng: np.random.Generator) -> Tensor:
+    """Mixes slices with their 3 x 3 mean, by a random share that may be negative."""
     padded = F.pad(slices, (1, 1, 1, 1), mode="replicate")
     rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
     return slices.lerp((rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9, rng.uniform(-MOST_SHARPENING, 1))
 
 
 def rotation_2d(angle: float) -> np.ndarray:
+    """The matrix of a rotation by an angle in radians."""
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])

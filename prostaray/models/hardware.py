@@ -13,6 +13,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def best_device() -> torch.device:
+    """A GPU if torch sees one, else the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -28,13 +29,14 @@ def resolve_precision(precision: Precision, device: torch.device) -> Precision:
 
 
 def autocast(device: torch.device, precision: Precision = "auto") -> AbstractContextManager[object]:
+    """A context in which networks run at this precision."""
     mixed = resolve_precision(precision, device) == "bfloat16"
     return torch.autocast(device.type, torch.bfloat16) if mixed else nullcontext()
 
 
 @cache
 def keep_freed_memory() -> None:
-    """glibc hands every activation back to the kernel and faults it in again, a quarter of a step's time."""
+    """Stops glibc from returning each freed activation to the kernel, which costs a quarter of a step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

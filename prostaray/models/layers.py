@@ -24,7 +24,10 @@ class ConvBlock(nn.Sequential):
 
 
 class Residual(nn.Sequential):
+    """Layers whose input is added to their output."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """Adds the input to the layers' output."""
         return input + super().forward(input)
 
 

@@ -11,6 +11,8 @@ from prostaray.geometry.image import Image
 
 @dataclass(frozen=True)
 class SliceOutcome:
+    """How one slice of a sweep was contoured."""
+
     agreement: float
     shape_model_used: bool
     needs_review: bool
@@ -18,6 +20,8 @@ class SliceOutcome:
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
+    """A mask, and how far it can be trusted."""
+
     mask: Image  # on the input's own grid
     review_reasons: tuple[str, ...] = ()
     agreement: float | None = None  # mean pairwise DSC between the folds' masks
@@ -27,10 +31,13 @@ class Segmentation:
 
     @property
     def needs_review(self) -> bool:
+        """Whether there is any reason to distrust the mask."""
         return bool(self.review_reasons)
 
 
 class Segmenter(Protocol):
+    """A trained ensemble of any method."""
+
     def segment(
         self, images: Sequence[Image], positions_mm: Sequence[float] | None = None, maps: bool = False
     ) -> list[Segmentation]:

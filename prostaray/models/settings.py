@@ -9,6 +9,8 @@ Precision = Literal["auto", "bfloat16", "float32"]
 
 
 class Settings:
+    """A group of settings. When it is read, an unknown key or a number that is not finite is an error."""
+
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid", "allow_inf_nan": False}
 
 
@@ -28,6 +30,8 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 @dataclass(frozen=True)
 class Schedule(Settings):
+    """How long and how fast one network trains."""
+
     steps: int = bounded(1000, gt=0)
     batch: int = bounded(16, gt=0)  # examples drawn for a step
     optimiser: Literal["muon", "adam", "sgd"] = "muon"

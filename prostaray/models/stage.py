@@ -17,20 +17,24 @@ Average = Callable[[Tensor], Tensor]
 
 
 class Stage(ABC):
+    """One network of a fold. Its name is the prefix of its weights, and a part of its seed."""
+
     name: str
     schedule: Schedule
     epoch_steps: int | None = None  # if set, validation errors are measured this often
     step_cost = 1  # against the fold's other stages, for the estimate of time left
 
     @abstractmethod
-    def network(self) -> nn.Module: ...
+    def network(self) -> nn.Module:
+        """A new, untrained network."""
 
     @abstractmethod
     def draw(self, example: Any, rng: np.random.Generator, device: torch.device) -> Batch:
         """Freshly perturbed rows of one example. All randomness comes from `rng`."""
 
     @abstractmethod
-    def loss(self, network: Any, batch: Batch, average: Average) -> Tensor: ...
+    def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        """The loss of a batch."""
 
     def start(self, network: Any, earlier: Weights, examples: Sequence[Any]) -> None:
         """Before the first step. `earlier` holds the finished stages' weights, or those to fine-tune."""
@@ -42,6 +46,7 @@ class Stage(ABC):
         raise TypeError(f"the {self.name} stage has no epochs")
 
     def trained(self, weights: Weights, device: torch.device) -> Any:
+        """The network with these weights, ready for inference."""
         with torch.device("meta"):
             network = self.network()
         own = with_prefix_removed(self.name, weights)
@@ -50,7 +55,7 @@ class Stage(ABC):
 
 
 def on_device(network: nn.Module, device: torch.device) -> nn.Module:
-    """Channels-last kernels, which oneDNN and cuDNN run fastest."""
+    """Moves a network, and stores its kernels channels-last, which oneDNN and cuDNN run fastest."""
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     for parameter in network.to(device).parameters():
         if parameter.ndim in layouts:
@@ -59,8 +64,10 @@ def on_device(network: nn.Module, device: torch.device) -> nn.Module:
 
 
 def with_prefix(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    """The weights, with a prefix on each name."""
     return {f"{prefix}.{key}": value for key, value in weights.items()}
 
 
 def with_prefix_removed(prefix: str, weights: Mapping[str, Tensor]) -> Weights:
+    """The weights that have this prefix, without it."""
     return {key.removeprefix(f"{prefix}."): value for key, value in weights.items() if key.startswith(f"{prefix}.")}

@@ -14,9 +14,12 @@ _NAME = re.compile(r"(\d{9})-([0-9a-f]{16})\.safetensors")
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """A folder with a subfolder of saved states for each plan."""
+
     folder: Location
 
     def save(self, plan: str, steps_done: int, content: bytes) -> None:
+        """Writes a state, and deletes all earlier ones but the last."""
         newest = self.folder / plan / f"{steps_done:09}-{digest(content)}.safetensors"
         newest.write_bytes(content)
         earlier = [file for file in self._files(plan) if file.name[:9] < newest.name[:9]]
@@ -24,6 +27,7 @@ class Checkpoints:
             file.delete()
 
     def latest(self, plan: str) -> bytes | None:
+        """The newest state that is whole, if there is one."""
         return next(filter(None, map(_whole, self._files(plan))), None)
 
     def curves(self) -> dict[str, Any]:
@@ -32,6 +36,7 @@ class Checkpoints:
         return {plan: curves for plan in plans if (curves := next(filter(None, map(_curves, self._files(plan))), None))}
 
     def keep_only_last(self) -> None:
+        """Deletes all but each plan's newest state."""
         for plan in filter(Location.is_folder, self.folder.children()):
             for file in self._files(plan.name)[1:]:
                 file.delete()

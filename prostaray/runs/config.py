@@ -20,6 +20,8 @@ MAY_CHANGE = ("cluster", "send_pictures", "group_by")
 
 @dataclass(frozen=True)
 class Tuning(Settings):
+    """How the settings that need no training are searched."""
+
     objective: Objective = "hd"
     trials: int = bounded(24, ge=1)
     confidence: float = bounded(0.95, ge=0, le=1)  # that a trial beats the starting values, before it replaces them

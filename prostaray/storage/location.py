@@ -60,24 +60,29 @@ class Location:
 
     @property
     def is_local(self) -> bool:
+        """Whether it is on this machine's own file system."""
         return not self.scheme
 
     @property
     def name(self) -> str:
+        """The last part of the path."""
         return posixpath.basename(self.member or self.path)
 
     @property
     def parent(self) -> "Location":
+        """The folder or archive that holds it."""
         return self._at(self.path if self.member else posixpath.dirname(self.path))
 
     def exists(self) -> bool:
-        """False for a link that leads nowhere."""
+        """Whether it is there. A link that leads nowhere is not."""
         return os.path.exists(self.path) if self.is_local else self._info().type.name != "NotFound"
 
     def is_folder(self) -> bool:
+        """Whether it exists as a folder."""
         return os.path.isdir(self.path) if self.is_local else self._info().type.name == "Directory"
 
     def is_broken_link(self) -> bool:
+        """Whether it is a symbolic link that leads nowhere."""
         return self.is_local and os.path.islink(self.path) and not self.exists()
 
     def stamp(self) -> tuple[int, int] | None:
@@ -108,15 +113,18 @@ class Location:
         return _RemoteFile(self._system.open_input_file(self.path), REMOTE_BUFFER_BYTES)
 
     def read_bytes(self) -> bytes:
+        """Reads the whole file."""
         is_remote = self.scheme and not self.member
         with self._system.open_input_stream(self.path, compression=None) if is_remote else self.open() as stream:
             return stream.read()
 
     def write_bytes(self, content: bytes) -> None:
+        """Writes the whole file, and makes its folder if need be."""
         with self.writing() as path:
             path.write_bytes(content)
 
     def write_text(self, text: str) -> None:
+        """Writes the whole file as UTF-8."""
         self.write_bytes(text.encode())
 
     def delete(self) -> None:

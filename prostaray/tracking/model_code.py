@@ -13,11 +13,15 @@ import prostaray
 
 
 class Ensemble(PythonModel):
+    """A prostaray model as an MLflow pyfunc."""
+
     def load_context(self, context: Any) -> None:
+        """Opens the model's files."""
         self._model = prostaray.load(context.artifacts["ensemble"])
 
     # MLflow warns of any other hint that it cannot turn into a schema, and of none.
     def predict(self, context: Any, model_input: TypeFromExample, params: Any = None) -> Any:
+        """Segments a SimpleITK image, a dict of `voxels` and `spacing_mm`, or a list of those."""
         return self._segment(model_input)
 
     def _segment(self, given: Any) -> Any:

@@ -29,6 +29,7 @@ class TrainingContext:
     device: torch.device
 
     def batches(self, schedule: BatchSchedule) -> Iterator[Batch]:
+        """Makes the schedule's batches, in this process."""
         return schedule.batches(self.examples, self.device)
 
     def report(self, state: State) -> bool:
@@ -39,7 +40,7 @@ class TrainingContext:
 def train_step(
     stage: Stage, network: nn.Module, optimiser: Optimiser, batch: Batch, step: int, plan: Plan, group: ProcessGroup
 ) -> Tensor:
-    """Returns the loss on the device: nothing here waits for a GPU."""
+    """Takes one step, and returns the loss without waiting for the GPU."""
     with autocast(next(iter(batch.values())).device, plan.precision):
         loss = stage.loss(network, batch, group.average)
     if loss.requires_grad:

@@ -17,6 +17,7 @@ NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 def learning_rate(schedule: Schedule, step: int) -> float:
+    """The rate at a step: a short warm-up, a plateau, and a linear fall to zero."""
     done = step / schedule.steps
     return schedule.learning_rate * (min(done / 0.05 + 0.02, 1, (1 - done) / 0.7) if schedule.anneal else 1)
 
@@ -34,6 +35,8 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class Optimiser:
+    """Updates a network's parameters. Its `state` is plain tensors, for checkpoints."""
+
     def __init__(self, network: nn.Module, schedule: Schedule, state: Weights) -> None:
         self.schedule = schedule
         self.parameters = dict(network.named_parameters())
@@ -51,6 +54,7 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, step: int) -> None:
+        """Takes the step of this number, from the parameters' gradients."""
         rate = learning_rate(self.schedule, step)
         for name in self.hidden:
             self._muon(name, rate * MUON_RATE_FACTOR)

@@ -18,6 +18,8 @@ Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The stages that one fold trains, and the examples that it may draw."""
+
     name: str
     stages: tuple[Stage, ...]
     training: np.ndarray  # positions in the run's list of examples
@@ -29,12 +31,15 @@ class Plan:
 
     @property
     def steps(self) -> int:
+        """The steps of all its stages."""
         return sum(stage.schedule.steps for stage in self.stages)
 
     def steps_done(self, state: State) -> int:
+        """How many of them a state has behind it."""
         return sum(stage.schedule.steps for stage in self.stages[: state.stage]) + state.step
 
     def effort(self, steps_done: int) -> int:
+        """The cost of the first steps, for the estimate of time left."""
         total = 0
         for stage in self.stages:
             total += stage.step_cost * min(max(steps_done, 0), stage.schedule.steps)
@@ -42,6 +47,7 @@ class Plan:
         return total
 
     def key(self, stage: Stage) -> tuple[int, ...]:
+        """The seed of a stage's random numbers."""
         return self.seed, zlib.crc32(self.name.encode()), zlib.crc32(stage.name.encode())
 
 
@@ -58,6 +64,7 @@ class BatchSchedule:
     workers: int = 1
 
     def chosen(self, step: int) -> np.ndarray:
+        """The examples of a step's batch."""
         rng = np.random.default_rng([*self.key, step])
         return rng.choice(self.training, self.stage.schedule.batch, p=self.probabilities)
 
@@ -70,4 +77,5 @@ class BatchSchedule:
         return {name: torch.cat([draw[name] for draw in draws]) for name in draws[0]}
 
     def batches(self, examples: Sequence[Any], device: torch.device) -> Iterator[Batch]:
+        """Each step's batch, in order."""
         return (self.batch(examples, step, device) for step in self.steps)

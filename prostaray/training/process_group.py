@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class ProcessGroup:
+    """The workers that train one fold together."""
+
     def __init__(self) -> None:
         joined = dist.is_available() and dist.is_initialized()
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
@@ -25,6 +27,7 @@ class ProcessGroup:
         return total / self.count + (value - value.detach())
 
     def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """Replaces each gradient by the mean over all workers."""
         if self.count > 1:
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             flat = self.average(torch.cat([gradient.reshape(-1) for gradient in gradients]))

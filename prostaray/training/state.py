@@ -13,6 +13,8 @@ Curves = dict[str, list[tuple[int, float]]]
 
 @dataclass(eq=False)
 class State:
+    """A fold's position, weights, optimiser and learning curves."""
+
     stage: int = 0
     step: int = 0  # within the stage
     weights: Weights = field(default_factory=dict)  # of every stage so far, by its name
@@ -21,6 +23,7 @@ class State:
     curves: Curves = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
+        """Serialises it as safetensors."""
         import safetensors.torch  # here, so that the loop itself needs only torch, numpy and scipy
 
         facts = json.dumps({"stage": self.stage, "step": self.step, "curves": self.curves}).encode()
@@ -32,6 +35,7 @@ class State:
 
     @staticmethod
     def from_bytes(content: bytes) -> "State":
+        """Reads what `to_bytes` wrote."""
         import safetensors.torch
 
         tensors = safetensors.torch.load(content)

@@ -76,6 +76,6 @@ def test_the_report_and_slices_table_show_all_of_it(rows, tmp_path):
         "33.3%",
     ):
         assert shown in page
-    assert summary["ultrasound"]["optimistic_fold_dsc"] == {"0": 0.912}
+    assert summary.ultrasound["optimistic_fold_dsc"] == {"0": 0.912}
     assert "95th percentile of HD across images 0.50 mm" in headline_lines(summary)[-1]
     assert len(read_csv(folder / "slices.csv")) == 3 * 12 * 4

@@ -61,12 +61,12 @@ def test_a_second_run_scores_only_what_changed_in_the_same_mlflow_run(here, caps
     assert b"data:image/jpeg" in first
 
     assert run(COMMAND) == 0
-    assert "Skipped 3 of 3" in capsys.readouterr().out
+    assert "Skipped 3 of 3" in capsys.readouterr().err
     assert (here / "out/report.html").read_bytes() == first
 
     write_mask(box(4), here / "masks/a.nii.gz")
     assert run(COMMAND) == 0
-    assert "Skipped 2 of 3" in capsys.readouterr().out
+    assert "Skipped 2 of 3" in capsys.readouterr().err
     assert [each.data.metrics["dsc"] for each in mlflow_runs(here)] == pytest.approx([0.7])
 
     assert run([*COMMAND, "--split", "test"]) == 0

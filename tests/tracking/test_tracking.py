@@ -172,8 +172,10 @@ def test_a_call_that_arrived_unacknowledged_is_not_repeated(folder, monkeypatch,
 def test_a_moved_folder_serves_its_registered_model_and_is_logged_anew(folder, tmp_path, monkeypatch):
     train(folder, model="first")
     client = embedded(folder)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     run_id, (logged,) = runs_of(client)["train"].info.run_id, client.search_logged_models(["1"])
     client.create_model_version(client.create_registered_model("kept").name, logged.model_uri, model_id=logged.model_id)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
     moved = Location.parse(shutil.move(folder.path, tmp_path / "moved"))
     train(moved)
     assert_complete(embedded(moved))

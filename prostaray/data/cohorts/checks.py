@@ -33,6 +33,8 @@ class Demands(Protocol):
 
 @dataclass
 class CaseFacts:
+    """What reading a case showed, without its voxels."""
+
     image_digest: str | None = None
     mask_digest: str | None = None
     modality: str | None = None
@@ -53,6 +55,8 @@ class CaseFacts:
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
+    """A case's scan and mask, as far as they could be read, and its facts."""
+
     image: Image | None
     mask: Image | None
     facts: CaseFacts
@@ -60,6 +64,8 @@ class Inspection:
 
 @dataclass(frozen=True)
 class Findings:
+    """What is wrong with a data set. Errors stop training; warnings do not."""
+
     errors: list[str]
     warnings: list[str]
 
@@ -88,6 +94,7 @@ def inspect_case(case: Case, method: Demands | None) -> Inspection:
 
 
 def check_cases(cases: Sequence[Case], facts: Sequence[CaseFacts], method: Demands | None) -> Findings:
+    """Collects each case's problems, and looks for leakage and gaps between the cases."""
     pairs = list(zip(cases, facts, strict=True))
     errors = [f"{case.name}: {error}" for case, known in pairs for error in known.errors]
     warnings = [f"{case.name}: {warning}" for case, known in pairs for warning in known.warnings]
@@ -118,6 +125,7 @@ def check_cases(cases: Sequence[Case], facts: Sequence[CaseFacts], method: Deman
 
 
 def volume_problem(case: Case, grid: Grid) -> str | None:
+    """Why this scan is no measurable volume, or None if it is one."""
     if min(grid.shape) == 1:
         return (
             f"{case.image} is a single slice, and the MR method needs a volume. Give the whole scan; "

@@ -16,6 +16,7 @@ TABLE_NAMES = ("cases.csv", "cases.parquet", "cases.xlsx")
 
 
 def read_cases(data: str, options: ReadOptions = ReadOptions()) -> list[Case]:
+    """Returns the cases of a table or folder, or raises all its problems."""
     cases, problems = find_cases(Location.parse(data), options)
     if problems:
         raise InputError("\n".join(problems))
@@ -49,6 +50,7 @@ def is_data_set(data: Location) -> bool:
 
 
 def is_described(folder: Location) -> bool:
+    """Whether the folder has a dataset.json, as the Decathlon and nnU-Net do."""
     return folder.is_folder() and (folder / layouts.DESCRIPTION).exists() and (folder / "imagesTr").exists()
 
 
@@ -81,6 +83,7 @@ def find_masks(folder: Location, options: ReadOptions = ReadOptions()) -> dict[s
 
 
 def case_table(data: Location) -> Location | None:
+    """The case table that `data` is or holds, if any."""
     if data.is_folder():
         return next((data / name for name in TABLE_NAMES if (data / name).exists()), None)
     return data if names.suffix(data.name, names.TABLE_SUFFIXES) else None

@@ -74,7 +74,7 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
 
 
 def with_nnunet_folds(cases: list[Case], folder: Location) -> list[Case]:
-    """nnU-Net keeps its splits in the preprocessed twin of the raw folder."""
+    """Gives the cases nnU-Net's folds, which it keeps beside the raw or the preprocessed data."""
     places = [folder / SPLITS, folder.parent.parent / "nnUNet_preprocessed" / folder.name / SPLITS]
     source = next((place for place in places if place.exists()), None)
     if source is None:

@@ -14,6 +14,7 @@ TOLERANCE_VOXELS = 0.3
 
 
 def aligned(mask: Image, grid: Grid, source: object) -> Image:
+    """Returns the mask on `grid`, swapping, flipping and padding it as its geometry says."""
     turned = mask.reordered(grid.axes)
     start = start_on(turned.grid, grid)
     if start is not None and not start.any() and turned.voxels.shape == tuple(grid.shape):
@@ -32,6 +33,7 @@ def aligned(mask: Image, grid: Grid, source: object) -> Image:
 
 
 def mismatch(mask: Grid, scan: Grid, source: object) -> InputError:
+    """The error for a mask that is on another grid, which shows both."""
     return InputError(
         f"The mask {source} is on another grid than its image.\n"
         f"    mask:  {describe(mask)}\n    image: {describe(scan)}\n"
@@ -40,6 +42,7 @@ def mismatch(mask: Grid, scan: Grid, source: object) -> InputError:
 
 
 def describe(grid: Grid) -> str:
+    """A grid in words."""
     rank = 3 if grid.slice_step_known else 2
     text = f"{sizes(grid.shape[::-1])} voxels of {sizes(grid.spacing_mm[::-1][:rank])} mm"
     if not grid.in_patient_frame:

@@ -15,7 +15,7 @@ STL_HEADER_BYTES = 80
 
 
 def write_mesh(mask: Image, destination: Location) -> None:
-    """STL, PLY or VTK, by the name."""
+    """Writes a smoothed surface as STL, PLY or VTK, by the file's name."""
     import trimesh
 
     if not mask.grid.slice_step_known:
@@ -38,6 +38,7 @@ def write_mesh(mask: Image, destination: Location) -> None:
 
 
 def write_contours(mask: Image, destination: Location) -> None:
+    """Writes the points of each slice's closed contours as CSV."""
     lines = ["slice,contour,x_mm,y_mm,z_mm"]
     for number, (index, points_mm) in enumerate(trace_contours(mask)):
         for x, y, z in points_mm:

@@ -20,20 +20,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
+    """A scan, and what its outputs need to know of its file."""
+
     image: Image
     stored_grid: Grid  # the file's own, on which a viewer shows it; `image` has the spacing that the user gave
     series: "Series | None" = None
 
     @property
     def modality(self) -> str | None:
+        """DICOM's name for it, or None for other formats."""
         return self.series.modality if self.series else None
 
 
 def read_scan(case: Case) -> Image:
+    """Reads the case's scan as a grey image."""
     return open_scan(case).image
 
 
 def open_scan(case: Case) -> Scan:
+    """Reads the case's scan, and keeps its file's grid and series."""
     series = None
     with readable(case.image):
         if is_raster(case.image):
@@ -50,6 +55,7 @@ def open_scan(case: Case) -> Scan:
 
 
 def read_raster(location: Location, as_labels: bool = False) -> Raster:
+    """Reads any image file but DICOM, by its name."""
     if is_picture(location):
         from prostaray.data.formats.images.pictures import read_picture
 
@@ -59,6 +65,7 @@ def read_raster(location: Location, as_labels: bool = False) -> Raster:
 
 @contextmanager
 def readable(location: Location) -> Iterator[None]:
+    """Wraps the reading of a file, so that a missing or forbidden one is an InputError."""
     try:
         if location.is_broken_link():
             raise InputError(f"{location} is a link to a file that is not there. Mend the link, or remove it.")

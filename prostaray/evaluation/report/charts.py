@@ -87,6 +87,7 @@ def distributions(panels: Mapping[str, Mapping[str, Sequence[float]]]) -> Figure
 
 @_as_svg
 def volume_agreement(volumes_ml: np.ndarray, bias_ml: float, limits_ml: Sequence[float]) -> Figure:
+    """Plots predicted against reference volume, and the Bland-Altman differences."""
     reference, predicted = volumes_ml.T
     figure, (scatter, bland_altman) = _panels(2, 3.1)
     scatter.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
@@ -102,6 +103,7 @@ def volume_agreement(volumes_ml: np.ndarray, bias_ml: float, limits_ml: Sequence
 
 @_as_svg
 def learning_curves(curves: Curves) -> Figure:
+    """Plots each curve in a panel, with a line for each fold."""
     names = list(dict.fromkeys(name for fold in curves.values() for name, points in fold.items() if points))
     figure, axes = _panels(len(names), 2.5)
     for axis, name in zip(axes, names, strict=True):

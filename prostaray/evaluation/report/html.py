@@ -22,16 +22,19 @@ DIGITS = {"dsc": 3, "surface_dice_2mm": 3, "rvd": 1, "abs_rvd": 1, "ml": 1}
 
 
 def number(value: float | None, metric: str = "", signed: bool = False) -> str:
+    """Formats a value with its metric's digits, or a dash if there is none."""
     if value is None or value != value:
         return "–"
     return f"{value:{'+' if signed else ''}z.{DIGITS.get(metric, 2)}f}".replace("-", "−")
 
 
 def p_value(p: float | None) -> str:
+    """Formats a p value."""
     return "–" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def render(template: str, **values: Any) -> str:
+    """Fills a template and returns the page."""
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

@@ -23,6 +23,7 @@ def render_report(
     curves: Curves,
     ultrasound: UltrasoundResults | None,
 ) -> str:
+    """Returns the report as one HTML page."""
     scores = sorted((score for members in groups.values() for score in members), key=_most_urgent_first)
     cases = _within_picture_budget(scores)
     has_curves = any(points for fold in curves.values() for points in fold.values())

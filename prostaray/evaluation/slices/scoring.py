@@ -18,6 +18,8 @@ ONE_CNN, ENSEMBLE, FULL = STAGES = ("one CNN", "ensemble", "full")  # any other 
 
 @dataclass(frozen=True)
 class SliceScore:
+    """One slice's figures under one method."""
+
     case: str
     subject: str
     slice: int  # in stored order
@@ -30,6 +32,7 @@ class SliceScore:
 
     @property
     def has_gland(self) -> bool:
+        """Whether the reference is not empty."""
         return self.outcome in ("contoured", "missed")
 
 
@@ -49,6 +52,8 @@ class SliceExample:
 
 @dataclass(frozen=True, eq=False)
 class UltrasoundResults:
+    """What an ultrasound run adds to the report."""
+
     slices: Sequence[SliceScore]
     # An image and its nearest neighbours in the affinity matrix, all cropped around the gland already.
     neighbours: Sequence[tuple[np.ndarray, Sequence[tuple[np.ndarray, float]]]] = ()

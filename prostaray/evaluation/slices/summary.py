@@ -14,6 +14,7 @@ STAGE_PAIRS = ((ENSEMBLE, ONE_CNN), (FULL, ONE_CNN), (FULL, ENSEMBLE))
 
 
 def summarise_slices(results: UltrasoundResults) -> dict[str, Any]:
+    """The `ultrasound` part of the summary."""
     methods = list(dict.fromkeys(row.method for row in results.slices))
     pairs = [*((FULL, baseline) for baseline in methods if baseline not in STAGES), *STAGE_PAIRS]
     with_gland = [row for row in results.slices if row.has_gland]

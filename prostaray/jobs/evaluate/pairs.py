@@ -35,6 +35,7 @@ class Pair:
 
     @property
     def has_scan(self) -> bool:
+        """False where the reference is a loose mask."""
         return self.case.image != self.case.mask
 
 

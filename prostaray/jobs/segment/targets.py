@@ -32,6 +32,8 @@ UNWRITTEN_SUFFIXES = (".jpg", ".jpeg", ".gz", ".img", ".hdr", ".raw", ".obj", ".
 
 @dataclass(frozen=True)
 class Target:
+    """A scan, and the files to write for it."""
+
     case: Case
     folder: Location
     files: dict[str, str]  # each file's name, with its kind: a suffix of FORMATS or MASK_SUFFIXES, or a map's ending
@@ -39,6 +41,7 @@ class Target:
 
     @property
     def first(self) -> Location:
+        """Its main output."""
         return self.folder / next(iter(self.files))
 
     @property
@@ -48,14 +51,17 @@ class Target:
 
     @property
     def slot(self) -> Slot:
+        """Where its record is kept."""
         return Slot(self.folder, self.first.name)
 
     @property
     def locations(self) -> list[Location]:
+        """All its outputs."""
         return [self.folder / name for name in self.files]
 
 
 def parse_formats(formats: Sequence[str]) -> list[str]:
+    """The suffixes of the named formats."""
     chosen = [name.lower() for name in formats]
     if unknown := [name for name in chosen if name not in FORMATS]:
         raise InputError(f"'{unknown[0]}' is not a format. Give --format one of {', '.join(FORMATS)}.")
@@ -63,6 +69,7 @@ def parse_formats(formats: Sequence[str]) -> list[str]:
 
 
 def names_a_file(out: str) -> bool:
+    """Whether `out` is one file, and not a folder."""
     location = Location.parse(out)
     if out.endswith("/") or location.is_folder():
         return False
@@ -90,6 +97,7 @@ def file_target(cases: list[Case], out: Location, kinds: list[str], maps: bool) 
 
 
 def folder_targets(cases: list[Case], out: Location, kinds: list[str], maps: bool) -> list[Target]:
+    """Names each scan's files in the folder. Names that collide keep their subfolders."""
     targets = [Target(case, out, _files(_base(case), kinds or [_own_suffix(case)], maps)) for case in cases]
     counts = Counter(key for target in targets for key in _keys(target))
     root = names.common_folder(case.image for case in cases)
@@ -110,6 +118,7 @@ def folder_targets(cases: list[Case], out: Location, kinds: list[str], maps: boo
 
 
 def require_safe(targets: list[Target]) -> None:
+    """Refuses outputs that would overwrite an input or a training run's files."""
     given = {file.identity for target in targets for file in (target.case.image, target.case.mask) if file}
     for file in (file for target in targets for file in target.locations):
         if file.identity in given:

@@ -16,13 +16,14 @@ RESAMPLES, MIN_SUBJECTS = 1000, 3
 
 
 def overlap_and_distance(reference: np.ndarray, predicted: np.ndarray, spacing_mm: Spacing) -> tuple[float, float]:
-    """One row of a trial's scores. A slice that is rightly empty has none."""
+    """The DSC and the Hausdorff distance, or NaN for a slice that is rightly empty."""
     if not reference.any() and not predicted.any():
         return np.nan, np.nan
     return dice(reference, predicted), hausdorff_mm(reference, predicted, spacing_mm)
 
 
 def cost(scores: np.ndarray, objective: Objective) -> float:
+    """What the objective makes of a trial's scores. Lower is better."""
     scored = scores[~np.isnan(scores[:, 0])]
     if not len(scored):
         return 0.0
@@ -32,7 +33,7 @@ def cost(scores: np.ndarray, objective: Objective) -> float:
 
 
 def choose(trials: Sequence[Trial], subjects: np.ndarray, tuning: Tuning, usable: np.ndarray | None = None) -> Trial:
-    """The first trial holds the starting values. `subjects` and `usable` have an entry for each row of scores."""
+    """Returns the best trial if it beats the first in enough resamples of subjects. `usable` selects rows."""
     rows = np.arange(len(subjects)) if usable is None else np.flatnonzero(usable)
     best = min(trials, key=lambda trial: cost(trial.scores[rows], tuning.objective))
     groups = [rows[subjects[rows] == subject] for subject in np.unique(subjects[rows])]

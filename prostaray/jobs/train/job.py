@@ -185,6 +185,7 @@ def _warnings(cohort: Cohort, source: Model | None) -> list[str]:
 
 
 def require_lasting(out: Location) -> None:
+    """Refuses an output folder that would go with a Ray job or its node."""
     if not out.is_local:
         return
     cure = "Give --out an s3:// address, or an absolute path on a disk that lasts."

@@ -40,6 +40,7 @@ class SweepFile:
 
 
 def read_sweep(sweep: Sequence[Case], direction: Sweep) -> list[SweepFile]:
+    """Reads a sweep's scans and masks, and turns them upright."""
     scans = [read_scan(case) for case in sweep]
     return [
         SweepFile(case, upright(scan, direction), upright(read_mask(case, scan.grid), direction), scan.grid)
@@ -56,6 +57,8 @@ def sections_of(masks: Sequence[Image]) -> list[list[str]]:
 
 @dataclass(frozen=True, eq=False)
 class Calibrator:
+    """Predicts a calibration sweep, and returns each slice's subject, prediction and reference."""
+
     model: Model
 
     def __call__(self, sweep: list[Case]) -> list[tuple[str, Prediction, np.ndarray]]:
@@ -71,6 +74,8 @@ class Calibrator:
 
 @dataclass(frozen=True, eq=False)
 class FileScores:
+    """One test file's scores, and its slices that the report may show."""
+
     score: CaseScore
     slices: list[SliceScore]
     examples: list[SliceExample]

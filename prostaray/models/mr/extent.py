@@ -12,11 +12,14 @@ ELLIPSOID_DEVIATIONS = 5**0.5
 
 @dataclass(frozen=True, eq=False)
 class Extent:
+    """A gland's centre and radii."""
+
     centre_mm: np.ndarray
     radii_mm: np.ndarray  # of the ellipsoid along the frame's axes that has the same variances
 
     @staticmethod
     def of(occupancy: Volume) -> "Extent":
+        """Measures a mask or a probability map."""
         values = np.asarray(occupancy.values)
         means, variances = np.zeros(3), np.zeros(3)
         for axis, others in enumerate(((1, 2), (0, 2), (0, 1))):
@@ -28,4 +31,5 @@ class Extent:
 
     @property
     def radius_mm(self) -> float:
+        """The radius of the ball of the same volume."""
         return float(self.radii_mm.prod() ** (1 / 3))

@@ -49,6 +49,7 @@ def header_reasons(scan: PreparedScan, mask: Image, specification: MrSpecificati
 def review_reasons(
     scan: PreparedScan, outline: SurfaceEstimate, mask: Image, specification: MrSpecification
 ) -> tuple[str, ...]:
+    """Why a person should look at this mask, in words. Empty if nothing speaks against it."""
     volume_ml = np.count_nonzero(mask.voxels) * (mask.grid.voxel_ml or 0)
     reasons, limits = header_reasons(scan, mask, specification), specification.review
     if not volume_ml:

@@ -25,6 +25,7 @@ class PreparedScan:
 
     @staticmethod
     def of(image: Image, grids: Preprocessing) -> "PreparedScan":
+        """Turns a scan upright and resamples it. One that cannot be a volume of a pelvis is refused."""
         if not image.grid.slice_step_known or min(image.grid.shape) < MIN_SLICES:
             raise InputError(
                 f"the MR method needs a 3D scan of at least {MIN_SLICES} slices with a known step between them, "
@@ -46,6 +47,7 @@ class PreparedScan:
         return PreparedScan(fine, _local_contrast(fine.resampled(grids.coarse_mm), grids), upright.grid, image.grid)
 
     def working_mask(self, mask: Image) -> Volume:
+        """A mask of this scan, in the working frame."""
         return Volume(mask.reordered().voxels, self.upright.spacing_mm, np.zeros(3))
 
     @property

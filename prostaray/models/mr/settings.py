@@ -8,6 +8,8 @@ from prostaray.models.settings import Preset, Schedule, Settings, bounded
 
 @dataclass(frozen=True)
 class Cascade(Settings):
+    """The schedules and sizes of the default design's networks."""
+
     locator: Schedule = Schedule(steps=600, batch=4)
     gland: Schedule = Schedule(steps=2500, batch=4)
     boundary: Schedule = Schedule(steps=1500, batch=8)
@@ -28,6 +30,8 @@ class Refinement(Settings):
 
 @dataclass(frozen=True)
 class Published(Settings):
+    """The schedules of the published design's detectors."""
+
     detector: Literal["adaptive", "global", "designed"] = "adaptive"
     coarse: Schedule = Schedule(steps=1000, batch=8)
     fine: Schedule = Schedule(steps=1000, batch=8)
@@ -46,6 +50,8 @@ class Adaptation(Settings):
 
 @dataclass(frozen=True)
 class MrSettings(Settings):
+    """All settings of the MR method."""
+
     design: Literal["cascade", "published"] = "cascade"
     cascade: Cascade = Cascade()
     refinement: Refinement = Refinement()
@@ -54,6 +60,7 @@ class MrSettings(Settings):
 
 
 def preset(name: Preset) -> MrSettings:
+    """The settings of a preset."""
     if name == "tiny":
         short = Schedule(steps=60, batch=4)
         return MrSettings(

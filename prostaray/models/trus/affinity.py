@@ -26,6 +26,8 @@ NEGLIGIBLE = 0.01
 
 
 class Autoencoder(nn.Module):
+    """Compresses a thumbnail to a latent vector, and back."""
+
     def __init__(self, size: int, latent: int) -> None:
         super().__init__()
         flat = (32, size // 8, size // 8)
@@ -47,6 +49,7 @@ class Autoencoder(nn.Module):
         )
 
     def encode(self, images: Tensor) -> Tensor:
+        """The images' latent vectors."""
         return self.encoder(4 * images[:, None].float() - 1).float()
 
     def misfit(self, latents: Tensor, images: Tensor) -> Tensor:
@@ -55,6 +58,8 @@ class Autoencoder(nn.Module):
 
 
 class SelfExpression(nn.Module):
+    """The autoencoder with Γ, which expresses each latent vector by its neighbours'."""
+
     latents: Tensor
     neighbours: Tensor
 
@@ -105,25 +110,32 @@ class _ThumbnailStage(Stage):
 
 @dataclass(frozen=True)
 class AutoencoderStage(_ThumbnailStage):
+    """The first stage: reconstruction alone."""
+
     settings: Affinity
     schedule: Schedule
     name: str = "autoencoder"
 
     def network(self) -> nn.Module:
+        """The autoencoder."""
         return Autoencoder(self.settings.size, self.settings.latent)
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        """The mean squared error of the reconstruction."""
         return average(network.misfit(network.encode(batch["image"]), batch["image"]).mean())
 
 
 @dataclass(frozen=True)
 class SelfExpressionStage(_ThumbnailStage):
+    """The second stage: reconstruction through Γ."""
+
     settings: Affinity
     schedule: Schedule
     images: int
     name: str = "self-expression"
 
     def network(self) -> nn.Module:
+        """The autoencoder with Γ."""
         return SelfExpression(self.settings, self.images)
 
     @torch.no_grad()
@@ -156,6 +168,7 @@ class SelfExpressionStage(_ThumbnailStage):
 
 
 def stages(settings: Affinity, images: int) -> tuple[Stage, ...]:
+    """The two stages that learn the affinities between this many images."""
     return AutoencoderStage(settings, settings.autoencoder), SelfExpressionStage(settings, settings.joint, images)
 
 
@@ -168,5 +181,6 @@ def affinity_matrix(gamma: np.ndarray, neighbours: np.ndarray) -> sparse.csr_arr
 
 
 def learned_affinities(weights: Weights) -> sparse.csr_array:
+    """The affinity matrix, from the finished stages' weights."""
     own = with_prefix_removed(SelfExpressionStage.name, weights)
     return affinity_matrix(own["gamma"].numpy(), own["neighbours"].numpy())

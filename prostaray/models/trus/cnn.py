@@ -31,6 +31,7 @@ _KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), 
 
 
 def probabilities(network: nn.Module, pixels: Tensor) -> Tensor:
+    """Runs a network on slices of any size, and returns each pixel's probability."""
     rows, columns = pixels.shape[1:]
     padded = F.pad(pixels, (0, -columns % 32, 0, -rows % 32))
     with autocast(pixels.device):
@@ -40,6 +41,8 @@ def probabilities(network: nn.Module, pixels: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class CnnStage(Stage):
+    """A segmentation network, trained on windows of slices."""
+
     settings: Network
     schedule: Schedule
     epoch_steps: int | None = None
@@ -47,11 +50,13 @@ class CnnStage(Stage):
     name: str = "cnn"
 
     def network(self) -> nn.Module:
+        """The paper's network, or the U-Net that it is compared with."""
         if self.standard_unet:
             return StandardUNet(self.settings.widths)
         return MultiScaleNetwork(self.settings.strides, self.settings.widths)
 
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+        """A perturbed window, mostly around the gland, and its mask."""
         size, shape = self.settings.window, np.array(example.pixels.shape)
         room = np.maximum(shape - size, 0) / 2
         wanted = (
@@ -71,10 +76,12 @@ class CnnStage(Stage):
         return {"image": image.half()[None], "mask": mask.half()[None]}
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        """Soft Dice, with any cross-entropy that is set."""
         return dice_loss(network(batch["image"].float()), batch["mask"], average, self.settings.cross_entropy)
 
     @torch.no_grad()
     def validate(self, network: Any, examples: Sequence[Example], device: torch.device) -> dict[str, np.ndarray]:
+        """Each example's capped Hausdorff distance, and its DSC."""
         size, rows, remaining = self.settings.window, [], iter(examples)
         while chunk := list(islice(remaining, 64)):
             images = torch.stack([window(torch.tensor(case.pixels), case.centre, size)[0] for case in chunk])
@@ -93,6 +100,7 @@ class CnnStage(Stage):
 
 
 def fold_stage(settings: Network) -> CnnStage:
+    """The stage that each fold trains."""
     return CnnStage(settings, settings.schedule, -(-settings.schedule.steps // settings.epochs))
 
 

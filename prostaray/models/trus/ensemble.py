@@ -18,6 +18,8 @@ from prostaray.models.trus.slices import window, working_pixels
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    """What the networks make of one slice."""
+
     probability: np.ndarray  # the networks' mean, in working pixels
     agreement: float
     shape: tuple[int, ...]  # of the slice as it came
@@ -27,6 +29,8 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
+    """The folds' networks, run together."""
+
     networks: Sequence[nn.Module]
     settings: Network
     grey_percentiles: tuple[float, float]

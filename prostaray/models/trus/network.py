@@ -44,6 +44,7 @@ class MultiScaleNetwork(nn.Module):
         self.head = nn.Sequential(nn.Conv2d(widths[0], strides[0] ** 2, 1), nn.PixelShuffle(strides[0]))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Returns the logits."""
         scales: list[Tensor] = []
         for direct, forwarding, down in zip(self.direct, self.forwarding, self.down, strict=True):
             own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
@@ -70,6 +71,7 @@ class StandardUNet(nn.Module):
         self.head = nn.Conv2d(widths[0], 1, 1)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Returns the logits."""
         scales = [self.down[0](images[:, None])]
         for down in self.down[1:]:
             scales.append(down(F.max_pool2d(scales[-1], 2)))

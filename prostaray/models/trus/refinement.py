@@ -29,6 +29,7 @@ def certainty_map(probability: np.ndarray, certainty: Certainty = Certainty()) -
 
 
 def at_full_size(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resizes a map from working pixels to the slice's own."""
     return resized(torch.tensor(values)[None], shape)[0].numpy()
 
 
@@ -43,6 +44,7 @@ def one_region(mask: np.ndarray) -> np.ndarray:
 
 
 def contour_of(mask: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray | None:
+    """The landmarks of a mask's main region, or None if that is too small."""
     region = one_region(mask)
     return landmarks(region, spacing_mm) if np.count_nonzero(region) >= MIN_PIXELS else None
 
@@ -73,12 +75,14 @@ def build_shape_models(contours: Iterable[tuple[str, np.ndarray]]) -> ShapeModel
 
 
 def shapes_to_weights(shapes: ShapeModels) -> Weights:
+    """The shape models as tensors, to be stored with the weights."""
     return {
         f"{name}.{part}": torch.tensor(value) for name, model in shapes.items() for part, value in vars(model).items()
     }
 
 
 def shapes_from_weights(weights: Weights) -> ShapeModels:
+    """The shape models, from their stored tensors."""
     names = sorted({key.partition(".")[0] for key in weights})
     return {
         name: ShapeModel(*(weights[f"{name}.{part}"].numpy() for part in ("mean", "modes", "variances")))

@@ -18,6 +18,8 @@ from prostaray.models.trus.specification import TrusSpecification
 
 
 class TrusSegmenter:
+    """The ensemble, its thresholds and its shape models."""
+
     def __init__(
         self,
         settings: TrusSettings,
@@ -39,6 +41,7 @@ class TrusSegmenter:
     def segment(
         self, images: Sequence[Image], positions_mm: Sequence[float] | None = None, maps: bool = False
     ) -> list[Segmentation]:
+        """Segments each image, or with `positions_mm` all as one sweep."""
         order = np.arange(len(images)) if positions_mm is None else np.argsort(positions_mm, kind="stable")
         views = [upright(images[index], self.settings.sweep) for index in order]
         predictions = self.ensemble.predict(views, is_sweep=positions_mm is not None)
@@ -58,6 +61,8 @@ class TrusSegmenter:
         maps: bool = False,
         may_be_empty: bool = False,
     ) -> Segmentation:
+        """Thresholds and refines an upright image's slices, and returns them on its stored grid."""
+
         def as_stored(slices: Sequence[np.ndarray]) -> np.ndarray:
             return Image(np.stack(slices), view).reordered(stored.axes).voxels
 

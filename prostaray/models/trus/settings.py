@@ -12,6 +12,8 @@ Sweep = Literal["auto", "base_first", "apex_first"]
 
 @dataclass(frozen=True)
 class Network(Settings):
+    """The size and schedule of each fold's network."""
+
     window: int = bounded(128, ge=32, le=1024, multiple_of=32)  # pixels across a training crop
     pixel_mm: float | None = bounded(None, gt=0)  # chosen from the data if not given
     strides: Five = (2, 4, 8, 16, 32)
@@ -27,6 +29,8 @@ class Network(Settings):
 
 @dataclass(frozen=True)
 class Affinity(Settings):
+    """The size and schedules of the autoencoder that learns the affinities."""
+
     size: int = bounded(32, ge=16, le=256, multiple_of=16)  # pixels across an image, for the autoencoder
     latent: int = bounded(64, ge=4)
     neighbours: int = bounded(32, ge=1)
@@ -38,6 +42,8 @@ class Affinity(Settings):
 
 @dataclass(frozen=True)
 class Sampling(Settings):
+    """How training images are drawn."""
+
     adaptive: bool = True
     uniform_share: float = bounded(0.5, gt=0, le=1)
 
@@ -53,6 +59,8 @@ class Thresholds(Settings):
 
 @dataclass(frozen=True)
 class TrusSettings(Settings):
+    """All settings of the ultrasound method."""
+
     network: Network = Network()
     affinity: Affinity = Affinity()
     sampling: Sampling = Sampling()
@@ -65,6 +73,8 @@ class TrusSettings(Settings):
     affinity_passes: int | None = bounded(None, gt=0)
 
     def for_images(self, count: int, folds: int) -> "TrusSettings":
+        """Turns passes over the images into steps, for this many images."""
+
         def counted(schedule: Schedule, passes: int, images: int) -> Schedule:
             return replace(schedule, steps=passes * -(-images // schedule.batch))
 
@@ -79,6 +89,7 @@ class TrusSettings(Settings):
 
 
 def preset(name: Preset) -> TrusSettings:
+    """The settings of a preset."""
     if name == "tiny":
         return TrusSettings(
             Network(window=64, widths=(8, 16, 16, 16, 16), schedule=Schedule(100, 8), epochs=2),

@@ -34,6 +34,8 @@ def _profiles(pixels: np.ndarray, contour: np.ndarray, step: float, reach: int) 
 
 @dataclass(frozen=True, eq=False)
 class ShapeBaseline:
+    """A mean contour, its modes, and each landmark's grey profile at three scales."""
+
     pixel_mm: float
     shape: ShapeModel
     start: np.ndarray  # the mean contour, from the image's centre
@@ -43,6 +45,7 @@ class ShapeBaseline:
 
     @staticmethod
     def of(examples: Sequence[Example], pixel_mm: float) -> "ShapeBaseline":
+        """Learns the shape and the profiles from training slices."""
         traced = (
             (case, contour_of(case.mask > 127, np.ones(2)))
             for case in examples[:: len(examples) // MAX_TRAINING_SLICES + 1]

@@ -38,6 +38,7 @@ def _extent_mm(image: Image) -> np.ndarray:
 
 
 def working_shape(extent_mm: np.ndarray, pixel_mm: float) -> tuple[int, ...]:
+    """An image's shape in the model's pixels. One that is far too small or large is refused."""
     shape = np.rint(extent_mm / pixel_mm).astype(int)
     if shape.min() < 8 or shape.max() > MAX_WORKING_PIXELS:
         raise InputError(
@@ -66,6 +67,8 @@ def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.nd
 
 @dataclass(frozen=True, eq=False)
 class MaskSize:
+    """How large a case's image and gland are."""
+
     slices: int
     pixel_mm: float
     extent_mm: np.ndarray
@@ -94,6 +97,8 @@ def choose_pixel_mm(sizes: Sequence[MaskSize], size: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One training slice, in working pixels."""
+
     number: int  # its row in the affinity matrix
     subject: int
     pixels: np.ndarray

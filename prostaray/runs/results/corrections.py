@@ -63,6 +63,7 @@ def measures(mask: Image) -> dict[str, float | None]:
 
 
 def rounded(value: float | None) -> float | None:
+    """A measure as it is reported: four decimals, and None for NaN."""
     return None if value is None or value != value else round(float(value), 4)
 
 

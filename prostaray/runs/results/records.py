@@ -90,9 +90,11 @@ class StoredGrid(BaseModel):
 
     @staticmethod
     def of(grid: Grid) -> "StoredGrid":
+        """Copies a grid's geometry."""
         return StoredGrid(**{name: np.asarray(getattr(grid, name)).tolist() for name in StoredGrid.model_fields})
 
     def grid(self) -> Grid:
+        """The grid again."""
         return Grid(**{name: np.array(value) if isinstance(value, list) else value for name, value in self})  # type: ignore[arg-type]
 
 
@@ -113,9 +115,11 @@ class Record(BaseModel):
 
     @property
     def key(self) -> tuple[str, str]:
+        """The scan's input and case, which tell it from others."""
         return self.result.input, self.result.case
 
     def states(self, folder: Location, trust_stamps: bool = False) -> dict[str, FileState]:
+        """What has become of each of its files."""
         return {name: entry.state(folder / name, trust_stamps) for name, entry in self.files.items()}
 
 
@@ -128,12 +132,15 @@ class Slot:
         self.place = folder / FOLDER / "results" / (self.base.lstrip(".") or "_")
 
     def records(self) -> list[Record]:
+        """Reads them."""
         return list(_read(self.place.files()))
 
     def save(self, record: Record) -> None:
+        """Writes a record, in the place of its scan's earlier one."""
         self._file(record).write_text(record.model_dump_json())
 
     def remove(self, record: Record) -> None:
+        """Deletes a record."""
         self._file(record).delete()
 
     def _file(self, record: Record) -> Location:
@@ -179,6 +186,7 @@ def upgrade_receipts(folder: Location) -> None:
 
 
 def sha256_of(file: Location) -> str:
+    """A file's hash, or an empty string if there is no such file."""
     return sha256(file.read_bytes()) if file.stamp() else ""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 from prostaray.data.formats.tables import read_csv, write_csv
-from prostaray.data.names import relative_path
+from prostaray.data.names import is_within, relative_path
 from prostaray.errors import InputError
 from prostaray.runs.results.corrections import current
 from prostaray.runs.results.records import FOLDER, Result, records_in, upgrade_receipts
@@ -73,9 +73,12 @@ def _rows(out: Location) -> list[Row]:
     unmatched = dict(earlier)
     for record, folder in records:
         moved = [key for name in record.files if (key := by_file.get((record.key[1], name))) and key not in recorded]
-        key = record.key if record.key in earlier or not moved or not _is_in(earlier[moved[0]], folder) else moved[0]
+        moved = [key for key in moved if not _is_another_file(Location.parse(earlier[key]["output"]), folder, out)]
+        key = moved[0] if moved and record.key not in earlier else record.key
         row = earlier.get(key, {})
-        if record.files or not (record.key in finished or (row.get("output") and _is_in(row, None))):
+        if record.files or not (
+            record.key in finished or (row.get("output") and Location.parse(row["output"]).exists())
+        ):
             unmatched.pop(key, None)
             result = current(record, folder, trust_stamps=True).result
             rows.append({name: _cell(getattr(result, name)) for name in COLUMNS})
@@ -85,10 +88,9 @@ def _rows(out: Location) -> list[Row]:
     return sorted(rows, key=lambda row: (str(row["input"]), str(row["case"]), str(row["output"])))
 
 
-def _is_in(row: dict[str, str], folder: Location | None) -> bool:
-    """Whether the row's output is in this folder or, for None, anywhere at all."""
-    output = Location.parse(row["output"])
-    return output.exists() if folder is None else output.parent == folder or not output.exists()
+def _is_another_file(output: Location, folder: Location, out: Location) -> bool:
+    """Whether a row's output has only the name of one in this folder."""
+    return is_within(output, out) and output.parent != folder and output.exists()
 
 
 def _cell(value: object) -> object:

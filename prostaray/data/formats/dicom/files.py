@@ -45,11 +45,14 @@ PIXEL_DESCRIPTION = (
 
 @dataclass(frozen=True, eq=False)
 class Instance:
+    """A DICOM file and its header."""
+
     location: Location
     header: Dataset
 
     @property
     def frame_count(self) -> int:
+        """How many pictures the file holds."""
         return int(self.header.get("NumberOfFrames") or 1)
 
     def value(self, keyword: str, macro: str, frame: int = 0) -> Any:

@@ -67,14 +67,17 @@ class Series:
 
     @property
     def header(self) -> Dataset:
+        """The header of its first file."""
         return self.first.header
 
     @property
     def label(self) -> str:
+        """Its number and description, for messages."""
         return f"series {self.number or 'without number'} '{self.description}'"
 
     @property
     def folder(self) -> Location:
+        """The folder that holds all its files."""
         return common_folder(self.files)
 
     def matches(self, pattern: str) -> bool:

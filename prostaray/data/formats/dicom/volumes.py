@@ -23,6 +23,7 @@ Frame = tuple[Instance, int]
 
 
 def read_series(series: Series) -> Raster:
+    """Decodes a series into one volume."""
     source = f"{series.folder} ({series.label})" if len(series.files) > 1 else str(series.files[0])
     with parsing(source):
         frames, grid = ordered_frames(series)

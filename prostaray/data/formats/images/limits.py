@@ -13,6 +13,7 @@ MAX_SPACING_MM = 50.0
 
 
 def check_voxel_count(shape: tuple[int, ...], source: object) -> None:
+    """Refuses an image that is empty or has too many voxels."""
     if not 0 < math.prod(shape) <= MAX_VOXELS:
         raise InputError(
             f"{source} claims {sizes(shape[::-1])} voxels; the limit is {MAX_VOXELS:,}. "
@@ -21,6 +22,7 @@ def check_voxel_count(shape: tuple[int, ...], source: object) -> None:
 
 
 def check_physical_size(grid: Grid, source: object) -> None:
+    """Refuses a spacing or an extent that no scan has."""
     known = slice(0 if grid.slice_step_known else 1, None)
     spacing_mm = grid.spacing_mm[known]
     extent_mm = spacing_mm * grid.shape[known]
@@ -37,4 +39,5 @@ def check_physical_size(grid: Grid, source: object) -> None:
 
 
 def sizes(values: Iterable[float]) -> str:
+    """Numbers as in 256 x 256 x 20."""
     return " x ".join(f"{value:.6g}" for value in values)

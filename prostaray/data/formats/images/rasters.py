@@ -15,6 +15,8 @@ CHUNK_BYTES = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class Raster:
+    """The values and the geometry of a file."""
+
     values: np.ndarray  # (slice, row, column, channel)
     grid: Grid
     source: str
@@ -36,6 +38,7 @@ class Raster:
         return grid
 
     def grey(self, spacing_mm: tuple[float, ...] | None = None, channel: int | None = None) -> Image:
+        """Returns one channel, or the brightness of colours, as a scan."""
         grid = self.sized_grid(spacing_mm)
         channels = self.values.shape[-1]
         if np.iscomplexobj(self.values):
@@ -57,6 +60,7 @@ class Raster:
 
     @property
     def is_grey(self) -> bool:
+        """Whether its three colours are equal everywhere."""
         return bool((self.values[..., 1:3] == self.values[..., :1]).all())
 
     def _completed(self, spacing_mm: tuple[float, ...]) -> Grid:

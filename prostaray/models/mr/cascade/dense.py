@@ -31,6 +31,8 @@ LOG_BIAS_FIELD, LOG_GAIN_FIELD, LOG_GAMMA, OFFSET, BLUR_CHANCE, MOST_NOISE = 0.3
 
 @dataclass(frozen=True, eq=False)
 class Box:
+    """A block of the working frame, and the grid that it is sampled on."""
+
     centre_mm: np.ndarray
     half_mm: np.ndarray
     shape: tuple[int, ...]
@@ -49,6 +51,7 @@ class Box:
         )
 
     def holding(self, values: np.ndarray) -> Volume:
+        """Values on the box's grid, as a volume."""
         spacing = 2 * self.half_mm / self.shape
         return Volume(values, spacing, self.centre_mm - self.half_mm + spacing / 2)
 
@@ -81,14 +84,18 @@ class _DenseStage(Stage):
 
 @dataclass(frozen=True)
 class LocatorStage(_DenseStage):
+    """The network that finds the gland in the whole scan."""
+
     schedule: Schedule
     grid: Locator
     name: str = "locator"
 
     def network(self) -> nn.Module:
+        """A U-Net that treats every place alike."""
         return UNet(self.grid.widths, placed=False)
 
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+        """A perturbed patch, mostly near the gland, and its mask."""
         shape, coarse = self.grid.shape, example.coarse
         scale = np.exp(rng.normal(0, LOCATOR_LOG_SCALE) + rng.normal(0, LOCATOR_LOG_STRETCH, 3))
         half = np.multiply(self.grid.spacing_mm, shape) / 2 * scale
@@ -118,6 +125,8 @@ class LocatorStage(_DenseStage):
 
 @dataclass(frozen=True)
 class GlandStage(_DenseStage):
+    """The network that segments the gland in its box."""
+
     schedule: Schedule
     widths: tuple[int, int, int, int]
     shape: tuple[int, int, int]
@@ -126,6 +135,7 @@ class GlandStage(_DenseStage):
     step_cost = 3
 
     def network(self) -> nn.Module:
+        """A U-Net that is told where in the box each voxel is."""
         return UNet(self.widths, placed=True)
 
     def box_around(self, gland: Extent) -> Box:
@@ -133,6 +143,7 @@ class GlandStage(_DenseStage):
         return Box(gland.centre_mm, self.box_radii * np.sqrt(gland.radii_mm * gland.radius_mm), self.shape)
 
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+        """A perturbed box around the gland, and its mask."""
         true = self.box_around(example.extent)
         centre = true.centre_mm + true.half_mm * rng.normal(0, SHIFT)
         half = true.half_mm * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 3))

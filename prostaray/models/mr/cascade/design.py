@@ -58,6 +58,8 @@ def _views(networks: Sequence[nn.Module]) -> list[tuple[nn.Module, bool]]:
 
 
 class CascadeDesign:
+    """The folds' three networks, as one ensemble."""
+
     def __init__(
         self, settings: MrSettings, specification: MrSpecification, members: Sequence[Weights], device: torch.device
     ) -> None:
@@ -68,6 +70,7 @@ class CascadeDesign:
         )
 
     def outline(self, scan: PreparedScan) -> SurfaceEstimate:
+        """Finds the gland, fits the mesh to its probability map, and refines the mesh."""
         image = scan.fine.to(self.device)
         located = self.locator.predict(self.locators, scan.coarse, self.device)
         box = self._best_box(image, located)

@@ -35,6 +35,7 @@ class UNet(nn.Module):
         self.head = nn.Conv3d(a, 4, 1)
 
     def forward(self, boxes: Tensor) -> Tensor:
+        """Returns the logits."""
         features = self.stem(boxes[:, None]).contiguous(memory_format=torch.channels_last_3d)
         if self.place is not None:
             axes = [torch.linspace(-1, 1, size, device=boxes.device) for size in features.shape[2:]]

@@ -24,6 +24,7 @@ AGREEMENT_VOXEL_MM = 2.0
 
 
 def stages(settings: MrSettings, specification: MrSpecification) -> tuple[BoundaryStage, BoundaryStage]:
+    """The coarse and the fine boundary detector."""
     own = settings.published
     return (
         BoundaryStage("coarse", own.coarse, specification.coarse_probe, own.detector, own.triangles_per_case),
@@ -41,6 +42,8 @@ def templates(training: Sequence[Example]) -> Weights:
 
 
 class PublishedDesign:
+    """The folds' mean shapes and detectors, as one ensemble."""
+
     def __init__(
         self, settings: MrSettings, specification: MrSpecification, members: Sequence[Weights], device: torch.device
     ) -> None:

@@ -33,6 +33,7 @@ def _edge_directions(
 
 
 def edges_around(contrast: Volume, gland: Extent, hough: Hough) -> np.ndarray:
+    """The edge directions around a training gland, on a grid scaled to it."""
     cell_mm = gland.radius_mm / hough.cells_per_radius
     return _edge_directions(
         contrast,

@@ -19,6 +19,8 @@ GRADIENT_STEP_MM = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Targets:
+    """For each triangle: its boundary point, the direction in which that holds it, and its weight."""
+
     points: np.ndarray
     directions: np.ndarray
     weights: np.ndarray

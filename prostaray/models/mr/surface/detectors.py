@@ -38,6 +38,7 @@ class PublishedNetwork(nn.Module):
         self.head = nn.Linear(CHANNELS, 1)
 
     def forward(self, subvolumes: Tensor, triangles: Tensor, mirrored: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the distances, and spreads of one."""
         features = self.features(_as_planes(subvolumes))[0, :, :, 0].T
         if self.weighting is not None:
             features = features * F.embedding(triangles, self.weighting)
@@ -45,6 +46,7 @@ class PublishedNetwork(nn.Module):
         return distances, torch.ones_like(distances)
 
     def loss(self, subvolumes: Tensor, triangles: Tensor, mirrored: Tensor, wanted: Tensor, average: Average) -> Tensor:
+        """The root mean square error of the distances."""
         return average((self(subvolumes, triangles, mirrored)[0] - wanted).square().mean()).sqrt()
 
 
@@ -63,6 +65,7 @@ class SpreadNetwork(nn.Module):
         self.register_buffer("places", torch.tensor(unit(sphere.centring @ sphere.directions), dtype=torch.float32))
 
     def forward(self, subvolumes: Tensor, triangles: Tensor, mirrored: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the distances and their spreads."""
         places = self.places[triangles]
         places = torch.cat([places[:, :2], torch.where(mirrored, -places[:, 2], places[:, 2])[:, None]], 1)
         gain, bias, weighting = self.steering(3 * places).split([CHANNELS, CHANNELS, 2 * CHANNELS], 1)
@@ -72,6 +75,7 @@ class SpreadNetwork(nn.Module):
         return 3 * distances, F.softplus(spreads) + 0.3
 
     def loss(self, subvolumes: Tensor, triangles: Tensor, mirrored: Tensor, wanted: Tensor, average: Average) -> Tensor:
+        """The negative log-likelihood of the true distances."""
         distances, spreads = self(subvolumes, triangles, mirrored)
         return average(((distances - wanted).abs() / spreads + spreads.log()).mean())  # Laplace likelihood
 
@@ -111,6 +115,7 @@ class DesignedFeatures(nn.Module):
         return offsets[(responses - self.DISTANCE_PENALTY * (offsets / self.capture_mm) ** 2).max(2).indices]
 
     def forward(self, subvolumes: Tensor, triangles: Tensor, mirrored: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the distances by each triangle's best feature, and spreads of one."""
         distances = self._candidates(subvolumes).gather(1, self.misses[triangles].argmin(1, keepdim=True))[:, 0]
         return distances, torch.ones_like(distances)
 

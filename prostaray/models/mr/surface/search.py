@@ -41,11 +41,14 @@ def _offsets(probe: Probe, device: torch.device) -> Tensor:
 
 
 def subvolumes(image: Volume, centres: np.ndarray, frames: np.ndarray, probe: Probe, device: torch.device) -> Tensor:
+    """Cuts the probe out of the image, in each triangle's frame."""
     return image.on_frames(centres, frames, _offsets(probe, device)).view(-1, DEPTH, WIDTH**2)
 
 
 @dataclass(frozen=True)
 class BoundaryStage(Stage):
+    """A boundary detector, trained by Simulated Search."""
+
     name: str
     schedule: Schedule
     probe: Probe
@@ -53,6 +56,7 @@ class BoundaryStage(Stage):
     triangles_per_case: int
 
     def network(self) -> nn.Module:
+        """The detector."""
         if self.detector == "designed":
             return DesignedFeatures(self.probe.capture_mm, self.probe.step_mm)
         if self.detector == "spread":
@@ -94,6 +98,7 @@ class BoundaryStage(Stage):
         }
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
+        """The detector's own loss."""
         return network.loss(
             batch["subvolumes"].float(), batch["triangles"], batch["mirrored"], batch["distances"], average
         )
@@ -101,6 +106,8 @@ class BoundaryStage(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Detections:
+    """Where the detectors see the boundary, along each triangle's normal."""
+
     centres: np.ndarray
     normals: np.ndarray
     distances: np.ndarray  # (detector, triangle)
