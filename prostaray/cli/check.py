@@ -24,7 +24,7 @@ def check(
     found = job.check(data, method=method, folds=folds, **options)
     lines = [f"{_counted(found.cases, 'case')} of {_counted(found.subjects, 'subject')}"]
     lines[0] += ", too few to train on" * (found.subjects == 1)
-    lines += [f"  {title:<18}{text}" for title, text in found.overview.items()]
+    lines += [f"  {title:<17} {text}" for title, text in found.overview.items()]
     lines += [f"  {case}: the mask is {origin}" for case, origin in found.masks.items()]
     lines += [f"Warning: {warning}" for warning in found.warnings] + [f"Error: {error}" for error in found.errors]
     print(*lines, f"{_counted(len(found.errors), 'error')}, {_counted(len(found.warnings), 'warning')}", sep="\n")

@@ -16,7 +16,7 @@ from prostaray.storage.location import Location
 CHANGES_PRINTED = 5
 
 
-@reading("spacing_mm", "structure", "labels")
+@reading("spacing_mm", "structure", "labels", "learn")
 def compare(
     runs: Annotated[
         list[str], typer.Argument(metavar="RUN RUN...", help="Runs or evaluations. Each is compared with the first.")
@@ -48,7 +48,8 @@ def compare(
 def _print(comparison: Any) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 120)
     for each in comparison.comparisons:
-        heading = f"{each.run} against {comparison.baseline} ({each.group}, {comparison.region})"
+        part = comparison.region if each.structure == "gland" else each.structure
+        heading = f"{each.run} against {comparison.baseline} ({each.group}, {part})"
         console.print(f"{heading}: {each.cases} cases of {each.subjects} subjects", style="bold")
         table = _table("", "Baseline", "Run", "Difference", "95% interval", "p, t", "p, Wilcoxon")
         for metric, test in each.metrics.items():

@@ -16,7 +16,8 @@ READING = {
     "series": ("PATTERN", "The DICOM series to read: part of its description (* and ? match anything), or its number."),
     "structure": ("NAME[,NAME]", "The gland's name in an RTSTRUCT, SEG or .seg.nrrd. Several are merged."),
     "labels": ("N[,N]|all", "The mask values that make up the gland."),
-    "channel": ("N", "The volume of a 4D image to read, from 0."),
+    "channel": ("N[,N]|all", "The channels to read, from 0. Of a DICOM study: t2, adc and high_b."),
+    "learn": ("NAME[=VALUE][,...]|all", "Further structures, by name or with their values, as in pz=1,tz=2."),
 }
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A case table, or a folder in a known layout.")]
 Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to do the work on.")]

@@ -8,7 +8,8 @@ import typer
 
 from prostaray.cli.options import AsJson, Cluster, reading
 from prostaray.jobs.segment import job
-from prostaray.jobs.segment.targets import FORMATS, names_a_file
+from prostaray.jobs.segment.selection import FORMATS
+from prostaray.jobs.segment.targets import names_a_file
 from prostaray.progress import say
 from prostaray.runs.results.records import Result
 from prostaray.runs.results.table import RESULTS
@@ -29,13 +30,17 @@ def segment(
         list[str] | None,
         typer.Option("--format", metavar="NAME[,NAME]", help=f"{', '.join(FORMATS)}. Without it, the input's own."),
     ] = None,
+    write: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[,NAME]|all", help="The structures to write, such as pz,tz. Without it, the gland."),
+    ] = None,
     maps: Annotated[bool, typer.Option("--maps", help="Also write the probability and certainty maps.")] = False,
     as_json: AsJson = False,
     address: Cluster = None,
     **options: Any,
 ) -> None:
     """Contour new scans with the packaged model or your own."""
-    options |= {"model": model, "format": formats or (), "maps": maps, "address": address}
+    options |= {"model": model, "format": formats or (), "write": write or (), "maps": maps, "address": address}
     results = job.segment(inputs, out, on_result=partial(_print, as_json=as_json), **options)
     if not names_a_file(out) and (table := Location.parse(out) / RESULTS).exists():
         counts = Counter(result.status for result in results)
@@ -56,9 +61,11 @@ def _print(result: Result, as_json: bool) -> None:
 
 
 def _line(result: Result) -> str:
+    volumes = result.model_extra or {}
     parts = [
         result.output,
         result.volume_ml is not None and f"{result.volume_ml:.1f} ml",
+        *(f"{name.removesuffix('_volume_ml')} {ml:.1f} ml" for name, ml in volumes.items() if ml is not None),
         result.agreement is not None and f"agreement {result.agreement:.2f}",
         result.shape_model_used and "shape model used",
         result.series and f"from {result.series}",

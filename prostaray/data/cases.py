@@ -12,6 +12,24 @@ Labels = tuple[int, ...] | Literal["all"]
 DEFAULT_GROUPS = ("site", "fold", "split")
 
 
+# The further structures to read: each one's name, and its values in a plain label image.
+Learn = tuple[tuple[str, tuple[int, ...] | None], ...] | Literal["all"]
+# The further channels to read: each one's name or number, or both.
+Channels = tuple[tuple[str, int | None], ...] | Literal["all"]
+
+
+@dataclass(frozen=True)
+class Channel:
+    """Where a further channel of a case is."""
+
+    name: str
+    index: int  # its number in the data set
+    image: Location | None  # None if this case lacks it
+    volume: int | None = None  # of a 4D file
+    dicom_files: tuple[Location, ...] = ()
+    is_column: bool = False  # of a case table, and so read without being asked for
+
+
 @dataclass(frozen=True)
 class Case:
     """One scan, its mask if it has one, and how to read them."""
@@ -34,6 +52,10 @@ class Case:
     mask_is_named: bool = True  # by the user, and not found by a folder's layout
     mask_by_model: bool = False  # the records of `segment` say so
     label_names: tuple[tuple[tuple[int, ...], str], ...] = ()  # from dataset.json: a label's values, and its name
+    learn: Learn | None = None  # without it, the structures that have a column
+    structure_files: tuple[tuple[str, Location | None], ...] = ()  # the columns mask.NAME; None is not labelled
+    channels: Channels | None = None  # without them, those that have a column
+    listed_channels: tuple[Channel, ...] = ()  # by the table, dataset.json or the DICOM study
 
     @property
     def site(self) -> str:

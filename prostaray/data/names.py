@@ -45,6 +45,11 @@ def case_name(file_name: str) -> str:
     return re.sub(f"(?<=.)(_0000|[_-]({MASK_WORDS}))$", "", stem(file_name), flags=re.IGNORECASE)
 
 
+def numbered_file(file: Location, index: int) -> Location:
+    """The file of another channel, beside one named as NAME_0000.nii.gz."""
+    return file.parent / re.sub(r"_\d{4}(?=[.\w]*$)(?=\.)", f"_{index:04d}", file.name)
+
+
 def is_raster(location: Location) -> bool:
     """Whether it is named as an image file that is not DICOM. Some scanners name their DICOM files .img."""
     ending = suffix(location.name, RASTER_SUFFIXES)

@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypedDict, Unpack
 
-from prostaray.data.cases import Case, Labels
+from prostaray.data.cases import Case, Channels, Labels, Learn
+from prostaray.data.structures import structure_key
 from prostaray.errors import InputError
 
 
@@ -17,7 +18,8 @@ class Reading(TypedDict, total=False):
     series: str | int | None
     structure: str | Sequence[str] | None
     labels: int | Sequence[int] | str | None
-    channel: int | str | None
+    channel: int | str | Sequence[int | str] | None
+    learn: str | Sequence[str] | Mapping[str, int | Sequence[int]] | None
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,16 @@ class ReadOptions:
     structure: str | None = None
     labels: Labels | None = None
     channel: int | None = None
+    channels: Channels | None = None
+    learn: Learn | None = None
 
     @staticmethod
     def of(**reading: Unpack[Reading]) -> "ReadOptions":
         """Parses the keywords."""
-        parsers: dict[str, Any] = {"spacing_mm": parse_spacing, "labels": parse_labels, "channel": parse_channel}
+        parsers: dict[str, Any] = {"spacing_mm": parse_spacing, "labels": parse_labels, "learn": parse_learn}
         texts = {name: _as_text(value) for name, value in reading.items() if value is not None}
-        return ReadOptions(**{name: parsers.get(name, str)(text) for name, text in texts.items()})
+        channels = parse_channels(texts.pop("channel")) if "channel" in texts else {}
+        return ReadOptions(**{name: parsers.get(name, str)(text) for name, text in texts.items()}, **channels)
 
     def applied_to(self, case: Case) -> Case:
         """The case, with these options wherever it says nothing itself."""
@@ -66,11 +71,27 @@ def parse_labels(text: str) -> Labels:
     return tuple(map(int, parts))
 
 
-def parse_channel(text: str) -> int:
-    """Reads a channel's number."""
-    if not text.strip().isdecimal():
-        raise InputError(f"'{text}' is not a channel. Give a whole number, from 0.")
-    return int(text)
+def parse_channels(text: str) -> dict[str, Any]:
+    """Reads the numbers or names of the first channel and the further ones, or `all`."""
+    first, *others = split_words(text.lower()) or [""]
+    if first == "all" and not others:
+        return {"channels": "all"}
+    if not (first.isdecimal() or first.startswith("t2")):
+        raise InputError(f"'{text}' is not a list of channels. Give numbers from 0, as in 0,1, or t2,adc, or `all`.")
+    further = tuple(("", int(word)) if word.isdecimal() else (structure_key(word), None) for word in others)
+    return {"channel": int(first) if first.isdecimal() else None, "channels": further}
+
+
+def parse_learn(text: str) -> Learn:
+    """Reads NAME[=VALUE[+VALUE]] for each structure, or `all`."""
+    if text.strip().lower() == "all":
+        return "all"
+    learn: dict[str, tuple[int, ...] | None] = {}
+    for name, _, values in (word.partition("=") for word in split_words(text)):
+        if structure_key(name) in ("", "gland", "all", *learn) or name.strip().isdecimal() or "all" in values.lower():
+            raise InputError(f"'{text}' is not a list of further structures. Give names, as in pz,tz or pz=1,tz=2.")
+        learn[structure_key(name)] = tuple(map(int, parse_labels(values))) if values else None
+    return tuple(learn.items())
 
 
 def split_words(listed: str | Sequence[str]) -> list[str]:
@@ -79,4 +100,6 @@ def split_words(listed: str | Sequence[str]) -> list[str]:
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{name}={_as_text(own).replace(',', '+')}" for name, own in value.items()]
     return ",".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)

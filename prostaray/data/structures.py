@@ -9,6 +9,7 @@ from prostaray.errors import InputError
 Key = TypeVar("Key")
 
 GLAND = "Prostate"
+MAIN = "gland"  # the main structure in options and tables, whatever files call it
 GLAND_WORDS = {"prostate", "prostata", "próstata", "prostaat", "prostat", "prost", "wg", "gland", "wholegland"}
 # Words that say who drew a structure and on what, but not what it is.
 QUALIFIERS = {
@@ -17,6 +18,9 @@ QUALIFIERS = {
 }
 # What programs call a structure that the user has not named.
 PLACEHOLDERS = {"segment", "segmentation", "seg", "label", "mask", "roi", "structure", "contour", "foreground"}
+SHORT_NAMES = {"peripheral_zone": "pz", "transition_zone": "tz", "transitional_zone": "tz", "hbv": "high_b"}
+COLOURS = {"prostate": (255, 170, 0), "pz": (86, 180, 233), "tz": (0, 158, 115), "lesion": (213, 60, 40)}
+OTHER_COLOURS = ((255, 170, 0), (204, 121, 167), (240, 228, 66), (0, 114, 178), (150, 90, 220), (140, 200, 90))
 ZONE = re.compile(
     r"(prostate )?(pz|tz|cz|cg|afm?s|(peripheral|transition(al)?|central)( zone| gland)?|anterior fibromuscular stroma)"
 )
@@ -73,11 +77,27 @@ def is_unnamed(name: str) -> bool:
     return _words(name) <= PLACEHOLDERS
 
 
+def is_zone(name: str) -> bool:
+    """Whether it is named as a zone of the prostate."""
+    return bool(ZONE.fullmatch(re.sub(r"[_-]", " ", name.lower())))
+
+
+def structure_key(name: str) -> str:
+    """A structure's or channel's name as options, columns and file names have it: `Peripheral zone` is `pz`."""
+    key = re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    return SHORT_NAMES.get(key.removeprefix("prostate_"), key)
+
+
 def are_all_zones(names: Sequence[str]) -> bool:
     """Whether these are the peripheral zone and the inner gland, and so make up the whole of it."""
     spaced = [re.sub(r"[_-]", " ", name.lower()).removeprefix("prostate ") for name in names]
     initials = {name[:1] for name in spaced}
     return all(map(ZONE.fullmatch, spaced)) and "p" in initials and bool(initials & {"t", "c"})
+
+
+def colour_of(name: str, index: int) -> tuple[int, int, int]:
+    """Red, green and blue from 0 to 255: a usual structure's own, or else by its place among those written."""
+    return COLOURS.get(structure_key(name), OTHER_COLOURS[index % len(OTHER_COLOURS)])
 
 
 def merged_name(names: Sequence[str]) -> str:

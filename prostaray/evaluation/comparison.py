@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.evaluation import statistics
 from prostaray.evaluation.results import UNGROUPED
@@ -32,10 +33,11 @@ class Difference(BaseModel):
 
 
 class RunComparison(BaseModel):
-    """One group of one run's cases against the baseline's."""
+    """One structure in one group of a run's cases, against the baseline's."""
 
     run: str
     group: str
+    structure: str = MAIN
     cases: int
     subjects: int
     metrics: dict[str, Difference]
@@ -59,24 +61,22 @@ class Comparison(BaseModel):
 def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole") -> Comparison:
     """Compares each result's rows with the first's. Groups, such as cross-validation and test, are compared apart."""
     (baseline, baseline_rows), *others = results.items()
-    before = _by_case(baseline_rows, region)
     comparisons: list[dict[str, Any]] = []
     unpaired, other_references = {}, {}
     for name, rows in others:
-        after = _by_case(rows, region)
-        groups: dict[str, list[tuple[Row, Row]]] = {}
-        for case in sorted(before.keys() & after.keys()):
-            if before[case]["dsc"] is not None or after[case]["dsc"] is not None:
-                named = dict.fromkeys(row["group"] for row in (before[case], after[case]) if row["group"] != UNGROUPED)
-                groups.setdefault(" / ".join(named) or UNGROUPED, []).append((before[case], after[case]))
-        if not groups:
+        own = [
+            {"run": name, "group": group, "structure": structure} | _compare(pairs)
+            for structure in dict.fromkeys(row["structure"] for row in rows)
+            for group, pairs in _pairs(*(_by_case(side, region, structure) for side in (baseline_rows, rows))).items()
+        ]
+        if not own:
             raise InputError(
                 f"{baseline} and {name} share no case that is scored in the region `{region}`. "
                 "Compare results on the same cases, under the same names."
             )
-        comparisons += [{"run": name, "group": group} | _compare(pairs) for group, pairs in groups.items()]
-        unpaired[name] = sorted(before.keys() ^ after.keys())
-        other_references[name] = _other_references(_by_case(baseline_rows, "whole"), _by_case(rows, "whole"))
+        comparisons += own
+        unpaired[name] = sorted(_by_case(baseline_rows, region).keys() ^ _by_case(rows, region).keys())
+        other_references[name] = _other_references(baseline_rows, rows)
     tests = [test for comparison in comparisons for test in comparison["metrics"].values()]
     for kind in ("t", "wilcoxon"):
         for test, corrected in zip(tests, statistics.holm([test[f"p_{kind}"] for test in tests]), strict=True):
@@ -96,8 +96,18 @@ def compare_results(results: Mapping[str, Sequence[Row]], region: str = "whole")
     )
 
 
-def _by_case(rows: Sequence[Row], region: str) -> dict[str, Row]:
-    return {row["case"]: row for row in rows if row["region"] == region}
+def _by_case(rows: Sequence[Row], region: str, structure: str = MAIN) -> dict[str, Row]:
+    return {row["case"]: row for row in rows if (row["region"], row["structure"]) == (region, structure)}
+
+
+def _pairs(before: Mapping[str, Row], after: Mapping[str, Row]) -> dict[str, list[tuple[Row, Row]]]:
+    """By group."""
+    groups: dict[str, list[tuple[Row, Row]]] = {}
+    for case in sorted(before.keys() & after.keys()):
+        if before[case]["dsc"] is not None or after[case]["dsc"] is not None:
+            named = dict.fromkeys(row["group"] for row in (before[case], after[case]) if row["group"] != UNGROUPED)
+            groups.setdefault(" / ".join(named) or UNGROUPED, []).append((before[case], after[case]))
+    return groups
 
 
 def _value(row: Row, metric: str) -> float | None:
@@ -147,6 +157,10 @@ def _difference(values: np.ndarray, subjects: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _other_references(before: Mapping[str, Row], after: Mapping[str, Row]) -> list[str]:
-    volumes = {case: (before[case]["reference_ml"], after[case]["reference_ml"]) for case in before if case in after}
-    return [case for case, ml in volumes.items() if None not in ml and not np.isclose(*ml, rtol=SAME_VOLUME_RTOL)]
+def _other_references(*sides: Sequence[Row]) -> list[str]:
+    before, after = (
+        {(row["case"], row["structure"]): row["reference_ml"] for row in rows if row["reference_ml"] is not None}
+        for rows in sides
+    )
+    differing = (key[0] for key in before if key in after and not np.isclose(before[key], after[key], SAME_VOLUME_RTOL))
+    return list(dict.fromkeys(differing))

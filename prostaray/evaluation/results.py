@@ -12,14 +12,16 @@ from pyarrow import parquet
 
 from prostaray import __version__
 from prostaray.data.formats.tables import write_csv
+from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
+from prostaray.evaluation.detection import Detection
 from prostaray.evaluation.report.page import Curves, render_report
 from prostaray.evaluation.scoring import METRICS, CaseScore
 from prostaray.evaluation.slices.scoring import FULL, UltrasoundResults
 from prostaray.evaluation.slices.summary import ALL, summarise_slices
-from prostaray.evaluation.summary import levels_by_column, summarise_group, summarise_region
+from prostaray.evaluation.summary import summarise_group
 from prostaray.runs.stored import SUMMARY, write_stored
-from prostaray.runs.summary import Summary, read_summary
+from prostaray.runs.summary import Group, Summary, read_summary
 from prostaray.storage.location import Location
 
 UNGROUPED = "all"
@@ -29,7 +31,8 @@ METRICS_SCHEMA = pa.schema(
     + [(name, pa.float64()) for name in METRICS]
     + [(name, pa.string()) for name in ("subject", "group", "outcome")]
     + [("reference_ml", pa.float64()), ("predicted_ml", pa.float64())]
-    + [("needs_review", pa.bool_()), ("review_reasons", pa.string())]
+    + [("needs_review", pa.bool_()), ("review_reasons", pa.string()), ("structure", pa.string())]
+    + [(f"parts_{name}", pa.int64()) for name in asdict(Detection())]
 )
 
 
@@ -53,7 +56,7 @@ def write_results(
     if not groups[headline_group]:
         raise ValueError(f"expected cases in the group {headline_group!r}, got them only in {list(groups)[1:]}")
 
-    figures = {name: summarise_group(members) | {"columns": _by_column(members)} for name, members in groups.items()}
+    figures = {name: summarise_group(members) for name, members in groups.items()}
     summary = {
         "format_version": 1,
         "prostaray_version": __version__,
@@ -80,8 +83,9 @@ def write_results(
 
 
 def metrics_rows(scores: Sequence[CaseScore]) -> list[dict[str, Any]]:
-    """The rows of metrics.csv: one for each case and region."""
-    return _as_json([_metrics_row(score, region) for score in scores for region in score.regions])
+    """The rows of metrics.csv: one for each case, structure and region."""
+    every = [(name, own) for score in scores for name, own in {MAIN: score, **score.structures}.items()]
+    return _as_json([_metrics_row(score, name, region) for name, score in every for region in score.regions])
 
 
 def read_metrics(folder: Location) -> list[dict[str, Any]]:
@@ -89,7 +93,8 @@ def read_metrics(folder: Location) -> list[dict[str, Any]]:
     read_summary(folder)  # refuses a later format
     file = folder / "metrics.parquet"
     try:
-        return parquet.read_table(pa.BufferReader(file.read_bytes()), columns=METRICS_SCHEMA.names).to_pylist()
+        rows = parquet.read_table(pa.BufferReader(file.read_bytes())).to_pylist()
+        return [{"structure": MAIN} | row for row in rows]  # format 1 scored the gland alone
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {file}: {error}. Run the command that made it again.") from error
 
@@ -98,13 +103,8 @@ def headline_lines(summary: Summary) -> list[str]:
     """A line of the main figures for each group."""
     lines = []
     for name, group in summary.groups.items():
-        dsc, abd, hd95 = (group.regions["whole"][metric] for metric in ("dsc", "abd_mm", "hd95_mm"))
-        line = f"{'' if name == UNGROUPED else f'{name.capitalize()}, '}{group.cases} case{'s' * (group.cases != 1)}"
-        if dsc.n:
-            line += f": DSC {dsc.mean:.3f} (lowest {dsc.min:.3f}), ABD {abd.mean:.2f} mm, HD95 {hd95.mean:.2f} mm"
-        counts = {"missed": group.missed, "contoured without a gland": group.false_contours}
-        counts |= {"rightly empty": group.rightly_empty, "to review": group.needs_review}
-        lines.append("; ".join([line, *(f"{count} {what}" for what, count in counts.items() if count)]))
+        lines.append(_line("" if name == UNGROUPED else f"{name.capitalize()}, ", group, "a gland"))
+        lines += [_line(f"  {structure}, ", own, "it") for structure, own in group.structures.items()]
     if full := summary.ultrasound.get("methods", {}).get(FULL, {}).get(ALL):
         lines.append(
             f"By image, {full['n']} with a gland: DSC {full['dsc']:.3f}, HD {full['hd_mm']:.2f} mm, "
@@ -113,14 +113,19 @@ def headline_lines(summary: Summary) -> list[str]:
     return lines
 
 
-def _by_column(scores: Sequence[CaseScore]) -> dict[str, Any]:
-    return {
-        column: {level: summarise_region(members) for level, members in levels.items()}
-        for column, levels in levels_by_column(scores).items()
-    }
+def _line(title: str, group: Group, what: str) -> str:
+    dsc, abd, hd95 = (group.regions["whole"][metric] for metric in ("dsc", "abd_mm", "hd95_mm"))
+    line = f"{title}{group.cases} case{'s' * (group.cases != 1)}"
+    if dsc.n:
+        line += f": DSC {dsc.mean:.3f} (lowest {dsc.min:.3f}), ABD {abd.mean:.2f} mm, HD95 {hd95.mean:.2f} mm"
+    counts = {"missed": group.missed, f"contoured without {what}": group.false_contours}
+    counts |= {"rightly empty": group.rightly_empty, "to review": group.needs_review}
+    parts = "parts: {found} found, {missed} missed, {false_per_case:.2f} false a case"
+    found = [parts.format(**group.detection)] if group.detection else []
+    return "; ".join([line, *(f"{count} {name}" for name, count in counts.items() if count), *found])
 
 
-def _metrics_row(score: CaseScore, region: str) -> dict[str, Any]:
+def _metrics_row(score: CaseScore, structure: str, region: str) -> dict[str, Any]:
     whole = region == "whole"
     return {
         "case": score.case,
@@ -133,6 +138,11 @@ def _metrics_row(score: CaseScore, region: str) -> dict[str, Any]:
         "predicted_ml": score.predicted_ml if whole else None,
         "needs_review": bool(score.review_reasons),
         "review_reasons": "; ".join(score.review_reasons),
+        "structure": structure,
+        **{
+            f"parts_{name}": count if score.detection else None
+            for name, count in asdict(score.detection or Detection()).items()
+        },
     }
 
 

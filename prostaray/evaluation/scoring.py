@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from prostaray.data.cases import Case
+from prostaray.data.structures import is_zone
+from prostaray.evaluation.detection import Detection, detect
 from prostaray.evaluation.pictures import Picture, draw_planes
 from prostaray.geometry import metrics, regions
 from prostaray.geometry.image import AXIAL_AXES, Image
@@ -36,6 +38,8 @@ class CaseScore:
     # The file and the structure that were taken. File names may hold record numbers, so only the report shows them.
     reference_origin: str = ""
     predicted_origin: str = ""
+    structures: Mapping[str, "CaseScore"] = field(default_factory=dict)  # the further ones that the reference labels
+    detection: Detection | None = None  # of a further structure that is no zone
 
     @property
     def whole(self) -> Row:
@@ -73,8 +77,15 @@ def score_case(
     `section` places a single image in its sweep. `from_base` says which way stored slices run, whatever the frame says.
     """
     outcome = "missed" if predicted is None else outcome_of(reference.voxels, predicted.voxels)
-    if predicted is None:
-        predicted = Image(np.zeros(reference.grid.shape, bool), reference.grid)
+    blank = Image(np.zeros(reference.grid.shape, bool), reference.grid)
+    predicted, scan = predicted or blank, scan and Image(scan.voxels, scan.grid)
+    guesses, structures = predicted.by_structure(), {}
+    for name, truth in list(reference.by_structure().items())[1:]:
+        guess = guesses.get(name, blank)
+        own = score_case(case, truth, guess, scan, group=group)
+        detection = None if is_zone(name) else detect(truth.voxels, guess.voxels)
+        structures[name] = replace(own, regions={"whole": own.whole}, pictures=own.pictures[:1], detection=detection)
+    reference, predicted = Image(reference.voxels, reference.grid), guesses["gland"]
     voxel_ml = reference.grid.voxel_ml if reference.grid.shape[0] > 1 else None
     reference_ml, predicted_ml = (
         None if voxel_ml is None else voxel_ml * int(np.count_nonzero(mask.voxels)) for mask in (reference, predicted)
@@ -90,7 +101,14 @@ def score_case(
         predicted_ml=predicted_ml,
         review_reasons=tuple(review_reasons),
         pictures=draw_planes(reference, predicted, scan),
+        structures=structures,
     ).in_section(section if reference.grid.shape[0] == 1 else "")
+
+
+def by_structure(scores: Sequence[CaseScore]) -> dict[str, list[CaseScore]]:
+    """The scores of each further structure, in the cases that label it."""
+    names = dict.fromkeys(name for score in scores for name in score.structures)
+    return {name: [score.structures[name] for score in scores if name in score.structures] for name in names}
 
 
 def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from prostaray.evaluation.scoring import METRICS, REGIONS, CaseScore
+from prostaray.evaluation.detection import summarise_detection
+from prostaray.evaluation.scoring import METRICS, REGIONS, CaseScore, by_structure
 from prostaray.evaluation.statistics import describe, standard_deviation
 
 MOST_LEVELS = 12
 
 
 def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
-    """Counts the outcomes, and describes each region's metrics and the volumes."""
+    """Counts the outcomes, and describes each region's metrics, the volumes and each further structure."""
     outcomes = Counter(score.outcome for score in scores)
     return {
         "cases": len(scores),
@@ -29,6 +30,14 @@ def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
             if (members := [score for score in scores if region in score.regions])
         },
         "volume_agreement": _volume_agreement(scores),
+        "columns": {
+            column: {level: summarise_region(members) for level, members in levels.items()}
+            for column, levels in levels_by_column(scores).items()
+        },
+        "structures": {name: summarise_group(members) for name, members in by_structure(scores).items()},
+        "detection": summarise_detection(counts)
+        if (counts := [one.detection for one in scores if one.detection])
+        else None,
     }
 
 

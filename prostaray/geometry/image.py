@@ -4,6 +4,7 @@ Arrays are always (slice, row, column); a 2D image has one slice. Patient points
 """
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 
@@ -58,10 +59,14 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """A scan (float32, finite) or a mask (bool)."""
+    """A scan (float32, finite) or a mask (bool), with any further arrays on the same grid as its layers.
+
+    A scan's layers are its further channels, NaN outside their fields. A mask's are its further structures.
+    """
 
     voxels: np.ndarray
     grid: Grid
+    layers: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.voxels.shape != tuple(self.grid.shape):
@@ -82,9 +87,22 @@ class Image:
             nifti_placement=None,
         )
         # torch refuses the negative stride that a flipped axis of length one keeps.
-        return Image(voxels.copy() if reverse.any() else np.ascontiguousarray(voxels), grid)
+        layers = {name: Image(values, self.grid).reordered(axes).voxels for name, values in self.layers.items()}
+        return Image(voxels.copy() if reverse.any() else np.ascontiguousarray(voxels), grid, layers)
+
+    def stored_as(self, grid: Grid) -> "Image":
+        """The image on `grid`, which differs from its own only in the order and direction of the axes."""
+        return replace(self.reordered(grid.axes), grid=grid)
+
+    def by_structure(self) -> dict[str, "Image"]:
+        """A mask's gland and each of its layers, as masks of their own."""
+        return {name: Image(voxels, self.grid) for name, voxels in {"gland": self.voxels, **self.layers}.items()}
+
+    def layer_digests(self) -> dict[str, str]:
+        """The digest of each layer."""
+        return {name: Image(values, self.grid).digest() for name, values in self.layers.items()}
 
     def digest(self) -> str:
         """Names the voxel values, whatever file format and axis order they were stored in."""
-        voxels = self.reordered().voxels.astype(np.float32, copy=False)
+        voxels = Image(self.voxels, self.grid).reordered().voxels.astype(np.float32, copy=False)
         return hashlib.sha256(str(voxels.shape).encode() + voxels.tobytes()).hexdigest()[:32]

@@ -27,5 +27,9 @@ def measure_gland(mask: Image) -> GlandSize:
     if not grid.slice_step_known:
         extents_mm[0] = None
     length, height, width = grid.reordering_to(AXIAL_AXES)[0] if grid.in_patient_frame else range(3)
-    volume_ml = None if grid.voxel_ml is None else np.count_nonzero(mask.voxels) * grid.voxel_ml
-    return GlandSize(volume_ml, extents_mm[width], extents_mm[height], extents_mm[length])
+    return GlandSize(volume_ml(mask), extents_mm[width], extents_mm[height], extents_mm[length])
+
+
+def volume_ml(mask: Image) -> float | None:
+    """A mask's volume, or None if the step between its slices is not known."""
+    return None if mask.grid.voxel_ml is None else int(np.count_nonzero(mask.voxels)) * mask.grid.voxel_ml

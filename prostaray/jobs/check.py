@@ -7,7 +7,7 @@ from statistics import median
 from typing import Unpack
 
 from prostaray.data.cases import Case
-from prostaray.data.cohorts.checks import CaseFacts, check_cases
+from prostaray.data.cohorts.checks import CaseFacts, check_cases, unused
 from prostaray.data.cohorts.splits import assign
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError
@@ -36,7 +36,7 @@ def check(data: Address, *, method: str | None = None, folds: int = 5, **reading
     facts = [known for known, _ in inspect_cases(cases, chosen, chosen.specification() if chosen else None)]
     findings, subjects = check_cases(cases, facts, chosen), len({case.subject for case in cases})
     try:
-        assign(cases, folds, 0, chosen.held_out if chosen else {})
+        assign(cases, folds, 0, chosen.held_out if chosen else {}, [known.structure_digests for known in facts])
     except InputError as refusal:
         if subjects > 1:  # nobody takes one subject for a training set
             (findings.errors if chosen else findings.warnings).append(f"`train` would refuse these cases. {refusal}")
@@ -61,6 +61,9 @@ def _overview(cases: Sequence[Case], facts: Sequence[CaseFacts]) -> dict[str, st
         "Slice step, mm": _range(spacing_mm[0] for spacing_mm in spacings if len(spacing_mm) == 3),
         "Gland volume, ml": _range(round(known.gland_ml, 1) for known in facts if known.gland_ml),
         "Empty masks": str(sum(known.gland_voxels == 0 for known in facts) or ""),
+        "Structures": _tally(name for known in facts for name in known.structure_digests),
+        "Further channels": _tally(name for known in facts for name in known.channels),
+        **{f"Unused {kind}": names for kind, names in unused(facts).items()},
         "Sites": _tally(case.site for case in cases),
         "Folds": _tally(case.fold for case in cases),
         "Splits": _tally(case.split for case in cases),

@@ -82,6 +82,7 @@ def _write(comparison: Comparison, folder: Location) -> None:
         {"baseline_run": comparison.baseline, "compared_run": each.run, "group": each.group, "metric": metric}
         | test.model_dump(exclude={"ci95"})
         | dict(zip(("ci95_low", "ci95_high"), test.ci95 or (None, None), strict=True))
+        | {"structure": each.structure}
         for each in comparison.comparisons
         for metric, test in each.metrics.items()
     ]

@@ -1,16 +1,19 @@
 """Open a model or a scan, for Python callers and for the commands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import SimpleITK as sitk
 
 from prostaray.data.cases import Case
 from prostaray.data.cohorts.checks import volume_problem
 from prostaray.data.formats.images.itk import from_itk, to_itk
-from prostaray.data.formats.scans import Scan, open_scan
+from prostaray.data.formats.images.writing import label_image
+from prostaray.data.formats.scans import Scan, open_scan, scan_of
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError, with_python_wording
+from prostaray.jobs.segment.selection import Selection
 from prostaray.models.segmentation import Segmentation
 from prostaray.storage.location import Address, Location
 
@@ -27,10 +30,17 @@ class LoadedModel:
     model: "Model"
 
     @with_python_wording
-    def segment(self, scan: sitk.Image | Address, **reading: Unpack[Reading]) -> sitk.Image:
-        """Returns a 0/1 mask on the scan's grid. Its metadata hold `needs_review` and `review_reasons`."""
+    def segment(
+        self, scan: sitk.Image | Address, write: str | Sequence[str] = (), **reading: Unpack[Reading]
+    ) -> sitk.Image:
+        """Returns the gland as 0 and 1 on the scan's grid, or the structures of `write` as 1, 2 and so on.
+
+        The metadata hold `needs_review` and `review_reasons`.
+        """
+        selection = Selection.of(self.model.specification, write)
+        selection.require_apart()
         result = self.analyse(scan, **reading)
-        mask = to_itk(result.mask)
+        mask = to_itk(label_image([result.mask.by_structure()[name] for name in selection.structures]))
         mask.SetMetaData("needs_review", str(result.needs_review).lower())
         mask.SetMetaData("review_reasons", "; ".join(result.review_reasons))
         return mask
@@ -39,7 +49,14 @@ class LoadedModel:
     def analyse(self, scan: sitk.Image | Address, maps: bool = False, **reading: Unpack[Reading]) -> Segmentation:
         """Returns the mask as an array, with the agreement, the review reasons and, for ultrasound, the maps."""
         if isinstance(scan, sitk.Image):
-            return self.model.segmenter.segment([from_itk(scan, ReadOptions.of(**reading))], maps=maps)[0]
+            case = with_channels_of(self.model, _case("image", ReadOptions.of(**reading)))
+            raster = from_itk(scan, is_colour=not case.channels)
+            if raster.values.shape[-1] < len(channels := self.model.specification.channels):
+                raise InputError(
+                    f"The image lacks channels: the model also takes {', '.join(channels[1:])}. "
+                    "Join them with SimpleITK.Compose, or give the files."
+                )
+            return self.model.segmenter.segment([scan_of(case, raster).image], maps=maps)[0]
         opened = open_for(self.model, _case(scan, ReadOptions.of(**reading)))
         return with_series_reason(self.model.segmenter.segment([opened.image], maps=maps)[0], self.model, opened)
 
@@ -71,9 +88,25 @@ def open_model(address: Address | LoadedModel | None) -> "Model":
     return load_model(PACKAGED if address is None else Location.parse(address))
 
 
+def with_channels_of(model: Any, case: Case) -> Case:
+    """The case, asking for the channels of a model's or run's specification. Numbers that the user gave stand."""
+    names, numbers = model.specification.channels, model.specification.channel_numbers
+    if isinstance(case.channels, tuple) and case.channels and len(case.channels) != len(names) - 1:
+        raise InputError(f"The model takes {len(names)} channel(s), and --channel gives {len(case.channels) + 1}.")
+    given = [index for _, index in case.channels] if isinstance(case.channels, tuple) and case.channels else numbers[1:]
+    wanted = tuple(
+        (name, number if index is None else index)
+        for name, index, number in zip(names[1:], given, numbers[1:], strict=True)
+    )
+    return replace(case, channels=wanted)
+
+
 def open_for(model: "Model", case: Case) -> Scan:
     """Reads a scan, and refuses one that is not of the model's kind."""
-    scan, modalities = open_scan(case), model.specification.modalities or model.method.modalities
+    scan, modalities = (
+        open_scan(with_channels_of(model, case)),
+        model.specification.modalities or model.method.modalities,
+    )
     if scan.modality is not None and scan.modality not in modalities:
         raise InputError(
             f"{case.image} is {scan.modality}, and this model was trained on {' or '.join(modalities)}. "

@@ -22,7 +22,9 @@ class Method:
     settings: type
     specification: type[Specification]
     preset: Callable[[Preset], Any]
-    for_fine_tuning: Callable[[Any, Any], Any]  # from the source model's settings and a preset's
+    for_fine_tuning: Callable[
+        [Any, Any, bool], Any
+    ]  # from the source's settings, a preset's, and whether it gains outputs
     prepare: Callable[..., Any]  # what training keeps of a scan and its mask. It refuses what it cannot learn
     segmenter: Callable[..., Any]  # from settings, specification, the folds' weights, shared weights and a device
     modalities: tuple[str, ...]  # of the DICOM that it can be trained on

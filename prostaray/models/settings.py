@@ -39,6 +39,7 @@ class Schedule(Settings):
     weight_decay: float = bounded(0.05, ge=0)
     anneal: bool = True  # warm up, hold, then fall linearly to zero
 
-    def gentler(self) -> "Schedule":
-        """For fine-tuning, so that a few cases do not wash out what a model knows."""
-        return replace(self, steps=max(self.steps // 10, 20), learning_rate=self.learning_rate / 8)
+    def gentler(self, extended: bool = False) -> "Schedule":
+        """For fine-tuning, so that a few cases do not wash out what a model knows. New outputs or inputs need more."""
+        steps, rate = (2, 2) if extended else (10, 8)
+        return replace(self, steps=max(self.steps // steps, 20), learning_rate=self.learning_rate / rate)

@@ -1,8 +1,20 @@
 """What a model takes and gives. It is stored with the weights, so editing a default here changes no stored model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
 
 from prostaray.models.settings import Settings
+
+
+@dataclass(frozen=True)
+class Structure(Settings):
+    """A further structure, and how it lay to the gland and the others in the training masks."""
+
+    name: str
+    relation: Literal["divides", "inside", "beyond"]
+    disjoint_from: tuple[str, ...] = ()  # these never overlap it; "gland" may be among them
 
 
 @dataclass(frozen=True)
@@ -13,6 +25,18 @@ class Specification(Settings):
     """
 
     main_structure: str = "Prostate"
+    structures: tuple[Structure, ...] = ()
     channels: tuple[str, ...] = ("",)  # the name of each input image, such as T2; empty where it is not known
+    channel_numbers: tuple[int, ...] = (0,)  # where each was in a 4D file or among nnU-Net's files
     modalities: tuple[str, ...] = ()  # DICOM's names for what it was trained on, where that is known
     planes: tuple[str, ...] = ("axial",)  # of the training scans' slices
+
+    @property
+    def structure_names(self) -> tuple[str, ...]:
+        """The gland, and then the further structures."""
+        return "gland", *(own.name for own in self.structures)
+
+    def overlapping(self, names: Sequence[str]) -> tuple[str, str] | None:
+        """Two of these structures that may share voxels, if there are any."""
+        apart = [{own.name, other} for own in self.structures for other in own.disjoint_from]
+        return next((pair for pair in combinations(names, 2) if set(pair) not in apart), None)

@@ -36,6 +36,10 @@ class Stage(ABC):
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
         """The loss of a batch."""
 
+    def chances(self, examples: Sequence[Any]) -> np.ndarray | None:
+        """The chance of drawing each training example, or None if they are all alike."""
+        return None
+
     def start(self, network: Any, earlier: Weights, examples: Sequence[Any]) -> None:
         """Before the first step. `earlier` holds the finished stages' weights, or those to fine-tune."""
         if own := with_prefix_removed(self.name, earlier):

@@ -107,13 +107,14 @@ def resolve(
     file: Address | None,
     overrides: Mapping[str, Any] | Sequence[str],
     source: Any = None,
+    extended: bool = False,
 ) -> RunSettings:
-    """A run's settings. `source` are those of a model to fine-tune."""
+    """A run's settings. `source` are a fine-tuned model's, which is `extended` if it gains structures or channels."""
     if preset not in get_args(Preset):
         raise InputError(f"'{preset}' is not a preset. Give one of {', '.join(get_args(Preset))}.")
     if source and method_of(source) is not method:
         raise InputError(f"--from names a {method_of(source).name} model, which cannot start `train {method.name}`.")
-    own = method.for_fine_tuning(source, method.preset(preset)) if source else method.preset(preset)
+    own = method.for_fine_tuning(source, method.preset(preset), extended) if source else method.preset(preset)
     settings = run_settings_type(method.name)(
         **{method.name: own}, tuning=Tuning(trials=4) if preset == "tiny" else Tuning()
     )

@@ -29,6 +29,8 @@ class CaseRecord(BaseModel):
     spacing_mm: list[float]
     image: str | None
     mask: str | None
+    channels: dict[str, str] = {}
+    structures: dict[str, str] = {}
 
 
 class DataRecord(BaseModel):
@@ -98,6 +100,10 @@ class RunFolder:
     def prediction(self, case: str) -> Location:
         """The file of a case's cross-validated mask."""
         return self.location / "predictions" / f"{case}.nii.gz"
+
+    def structures(self, case: str) -> Location:
+        """The file of a case's cross-validated gland with its further structures."""
+        return self.location / "structures" / f"{case}.seg.nrrd"
 
     def read_record(self) -> RunRecord | None:
         """None for a folder that is new or empty. Any other folder that is no run is refused."""

@@ -33,6 +33,8 @@ class Group(BaseModel):
     regions: dict[str, dict[str, Figure]]  # by region and metric
     volume_agreement: dict[str, Any] | None
     columns: dict[str, dict[str, dict[str, Figure]]]  # by column, its value and metric
+    structures: dict[str, "Group"] = {}  # the further ones, each over the cases that label it
+    detection: dict[str, int | float | None] | None = None  # of a further structure's parts
 
 
 class Summary(BaseModel):

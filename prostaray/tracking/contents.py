@@ -8,7 +8,7 @@ from typing import Any
 from prostaray.models.settings import flattened
 from prostaray.runs.run_folder import RunFolder
 from prostaray.runs.stored import SOURCES, SUMMARY, kind_of
-from prostaray.runs.summary import Summary, read_summary
+from prostaray.runs.summary import Group, Summary, read_summary
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
@@ -59,11 +59,12 @@ def contents_of(folder: Location) -> tuple[dict[str, Contents], bool]:
 
 
 def _means(summary: Summary) -> dict[str, Any]:
-    groups = {
-        name: {region: {metric: each.mean for metric, each in row.items()} for region, row in group.regions.items()}
-        | group.model_dump(include={"cases", "missed", "needs_review"})
-        for name, group in summary.groups.items()
-    }
+    def of(group: Group) -> dict[str, Any]:
+        means = {region: {metric: each.mean for metric, each in row.items()} for region, row in group.regions.items()}
+        structures = {"structures": {name: of(own) for name, own in group.structures.items()}}
+        return means | group.model_dump(include={"cases", "missed", "needs_review", "detection"}) | structures
+
+    groups = {name: of(group) for name, group in summary.groups.items()}
     by_image = {method: rows.get("all") for method, rows in summary.ultrasound.get("methods", {}).items()}
     return {**summary.headline, **groups, "by image": by_image}
 

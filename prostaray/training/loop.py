@@ -76,12 +76,18 @@ def _train_stage(plan: Plan, context: TrainingContext, state: State, group: Proc
     state.weights |= with_prefix(stage.name, network.state_dict())
     state.optimiser = optimiser.state
 
-    total = stage.schedule.steps
+    total, chances = stage.schedule.steps, stage.chances([context.examples[i] for i in plan.training])
     epoch = stage.epoch_steps or total
     for first in range(state.step // epoch * epoch, total, epoch):
         steps = range(state.step, min(first + epoch, total))
         batches = BatchSchedule(
-            stage, plan.key(stage), steps, plan.training, state.probabilities, group.rank, group.count
+            stage,
+            plan.key(stage),
+            steps,
+            plan.training,
+            _combined(chances, state.probabilities),
+            group.rank,
+            group.count,
         )
         losses = []
         for batch in context.batches(batches):
@@ -97,6 +103,12 @@ def _train_stage(plan: Plan, context: TrainingContext, state: State, group: Proc
         if state.step == total:
             state.stage, state.step, state.optimiser, state.probabilities = state.stage + 1, 0, {}, None
         yield
+
+
+def _combined(one: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return one * other / (one * other).sum()
 
 
 def _validate(

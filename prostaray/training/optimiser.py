@@ -44,7 +44,10 @@ class Optimiser:
         self.hidden = [
             name
             for name, parameter in self.parameters.items()
-            if schedule.optimiser == "muon" and parameter.ndim > 2 and min(parameter.shape[:2]) >= 8
+            if schedule.optimiser == "muon"
+            and parameter.ndim > 2
+            and min(parameter.shape[:2]) >= 8
+            and not name.startswith(("structures.", "channels."))
         ]
         self.plain = [name for name in self.parameters if name not in self.hidden]
         self.state = {f"mean.{name}": torch.zeros_like(value) for name, value in self.parameters.items()}

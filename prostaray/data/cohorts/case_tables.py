@@ -7,12 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, get_args
 from zipfile import BadZipFile
 
-from prostaray.data.cases import Case, Split
+from prostaray.data.cases import Case, Channel, Split
 from prostaray.data.names import TABLE_SUFFIXES, case_name, collision_key, is_within, relative_path, suffix
 from prostaray.data.options import parse_labels, parse_spacing
+from prostaray.data.structures import structure_key
 from prostaray.errors import InputError
 from prostaray.storage.location import Location
 
@@ -36,7 +38,7 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
     for number, cells in rows:
         if not any(cells) or cells == titles:
             continue
-        row = {column: cell for column, cell in zip(header, cells, strict=False) if column}
+        row = {column: cell for column, cell in zip_longest(header, cells, fillvalue="") if column}
         faults = []
         if any(cells[len(header) :]):
             faults.append(f"it has more cells than the header. Put quotes around a value with '{delimiter}' in it.")
@@ -59,9 +61,22 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
         problems += [f"{table}, row {number}{f' ({name})' if name else ''}: {fault}" for fault in faults]
         if not faults:
             scan, labels = (table.parent / path.replace("\\", "/") for path in (image or mask, mask))
+            channels = enumerate(_files(row, "image", table).items(), 1)
+            fields["listed_channels"] = tuple(
+                Channel(own, index, file, is_column=True) for index, (own, file) in channels
+            )
+            fields["structure_files"] = tuple(_files(row, "mask", table).items())
             cases.append(Case(name, subject, scan, labels if mask else None, columns=row, **fields))
             unnamed += [] if name else [scan]
     return _named(cases, unnamed, table.parent), problems
+
+
+def _files(row: dict[str, str], kind: str, table: Location) -> dict[str, Location | None]:
+    """Takes the columns such as `mask.pz` out of the row."""
+    cells = {
+        structure_key(column[len(kind) :]): row.pop(column) for column in list(row) if column.startswith(f"{kind}.")
+    }
+    return {name: table.parent / cell.replace("\\", "/") if cell else None for name, cell in cells.items()}
 
 
 def _named(cases: list[Case], unnamed: list[Location], folder: Location) -> list[Case]:

@@ -1,19 +1,24 @@
 """Find what is wrong with a data set: in each case's files, then between the cases."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
 
 from prostaray.data.cases import Case, sweeps
-from prostaray.data.formats.masks import open_reference
+from prostaray.data.cohorts.structure_checks import Overlaps, overlaps_of, suspect_labels
+from prostaray.data.formats.masks import Mask, open_reference
 from prostaray.data.formats.scans import Scan, open_scan, readable
-from prostaray.data.names import collision_key
+from prostaray.data.names import collision_key, stem
+from prostaray.data.structures import is_zone
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
+from prostaray.progress import listed
 
 MODALITIES = ("MR", "US")
 PLAUSIBLE_GLAND_ML = (3, 500)
@@ -47,6 +52,13 @@ class CaseFacts:
     mask_origin: str = ""  # the file and the structures that were taken, in words
     structures: tuple[str, ...] = ()
     mask_by_model: bool = False
+    channels: dict[str, int] = field(default_factory=dict)  # the further ones that were read, with their numbers
+    first_channel: int = 0
+    channel_digests: dict[str, str] = field(default_factory=dict)
+    structure_digests: dict[str, str] = field(default_factory=dict)  # of the further ones that are labelled
+    overlaps: Overlaps = field(default_factory=dict)
+    unused_channels: tuple[str, ...] = ()
+    unused_structures: tuple[str, ...] = ()
     gland_voxels: int | None = None
     gland_ml: float | None = None
     errors: list[str] = field(default_factory=list)
@@ -85,6 +97,7 @@ def inspect_case(case: Case, method: Demands | None) -> Inspection:
             mask, facts.mask_origin, facts.mask_by_model = reference.image, reference.origin, reference.by_model
             facts.structures = reference.structures or tuple(filter(None, (case.structure or "").split(",")))
             _inspect_mask(case, mask, method, facts)
+            _inspect_structures(case, reference, facts)
         elif case.mask is not None:
             with readable(case.mask):
                 pass
@@ -99,13 +112,14 @@ def check_cases(cases: Sequence[Case], facts: Sequence[CaseFacts], method: Deman
     errors = [f"{case.name}: {error}" for case, known in pairs for error in known.errors]
     warnings = [f"{case.name}: {warning}" for case, known in pairs for warning in known.warnings]
     errors += _divided_subjects(cases)
+    errors += _uneven_channels_and_structures(cases, facts)
     by_name = {case.name: known for case, known in pairs}
     for twins in _groups(cases, lambda case: None if by_name[case.name].is_blank else by_name[case.name].image_digest):
-        listed = " and ".join(f"{case.name} ({case.image})" for case in twins)
+        named = " and ".join(f"{case.name} ({case.image})" for case in twins)
         if len({case.subject for case in twins}) > 1:
-            errors.append(f"Leakage: {listed} are the same image under different subjects. Keep only one of them.")
+            errors.append(f"Leakage: {named} are the same image under different subjects. Keep only one of them.")
         elif len(twins) > 1:
-            warnings.append(f"{listed} are the same image, which will count more than once. Keep only one of them.")
+            warnings.append(f"{named} are the same image, which will count more than once. Keep only one of them.")
     for sweep in sweeps(cases):
         errors += [
             f"{' and '.join(case.name for case in same)}: subject {same[0].subject} has several images at position "
@@ -140,6 +154,10 @@ def _inspect_scan(case: Case, scan: Scan, method: Demands | None, facts: CaseFac
     image, grid = scan.image, scan.image.grid
     facts.image_digest, facts.modality, facts.shape = image.digest(), scan.modality, tuple(grid.shape)
     facts.series = scan.series.label if scan.series else None
+    facts.channels, facts.channel_digests = {one.name: one.index for one in scan.channels}, image.layer_digests()
+    numbered = re.search(r"_(\d{4})$", stem(case.image.name))
+    facts.first_channel = case.channel or (int(numbered[1]) if numbered and scan.channels else 0)
+    facts.unused_channels = scan.unused_channels
     facts.plane, facts.is_t2 = grid.plane, bool(scan.series and scan.series.is_t2)
     facts.spacing_mm = tuple(grid.spacing_mm[0 if grid.slice_step_known else 1 :].tolist())
     facts.is_blank = bool(image.voxels.min() == image.voxels.max())
@@ -184,6 +202,18 @@ def _inspect_mask(case: Case, mask: Image, method: Demands | None, facts: CaseFa
             break
 
 
+def _inspect_structures(case: Case, reference: Mask, facts: CaseFacts) -> None:
+    mask = reference.image
+    facts.structure_digests, facts.overlaps = mask.layer_digests(), overlaps_of(mask)
+    facts.unused_structures = reference.unused
+    if zones := [name for name in reference.unused if is_zone(name)]:  # wrong zones often mean a wrong gland too
+        with suppress(InputError):
+            others = open_reference(replace(case, learn=tuple(dict.fromkeys(zones).items())), mask.grid).image.layers
+            mask = replace(mask, layers={**mask.layers, **others})
+    if suspect := list(suspect_labels(mask)):
+        facts.warnings.append(f"Its labels look wrong: {'; '.join(suspect)}. Correct them, or leave them unlabelled.")
+
+
 def _needs_volumes(method: Demands | None) -> bool:
     return bool(method and method.needs_volumes)
 
@@ -201,14 +231,36 @@ def _groups(cases: Iterable[Case], key: Callable[[Case], Hashable]) -> list[list
     return list(groups.values())
 
 
+def unused(facts: Sequence[CaseFacts]) -> dict[str, str]:
+    """The channels and structures that the cases have and that are not read, each with its number of cases."""
+    counts = {
+        "channels": Counter(name for known in facts for name in known.unused_channels),
+        "structures": Counter(name for known in facts for name in known.unused_structures),
+    }
+    return {kind: listed(f"{name} ({count})" for name, count in own.items()) for kind, own in counts.items() if own}
+
+
+def _uneven_channels_and_structures(cases: Sequence[Case], facts: Sequence[CaseFacts]) -> Iterator[str]:
+    read = [(case, known) for case, known in zip(cases, facts, strict=True) if not known.errors]
+    channels = dict.fromkeys(name for _, known in read for name in known.channels)
+    for case, known in read:
+        if lacking := [name for name in channels if name not in known.channels]:
+            yield f"{case.name}: {case.image} lacks {lacking[0]}, a channel of other cases. Add it, or use --channel."
+    asked = dict.fromkeys(name for case in cases if isinstance(case.learn, tuple) for name, _ in case.learn)
+    for name in asked if read else ():
+        if not any(name in known.structure_digests for _, known in read):
+            held = unused(facts).get("structures", "none")
+            yield f"No case has a label for {name}; the others are: {held}. Give its value, as in --learn {name}=2."
+
+
 def _divided_subjects(cases: Sequence[Case]) -> Iterator[str]:
     for own in _groups(cases, lambda case: case.subject):
         for column in ("split", "fold"):
             parts = _groups(own, attrgetter(column))
             if len(parts) > 1:
-                listed = " and ".join(f"{getattr(part[0], column)} ({part[0].name})" for part in parts)
+                named = " and ".join(f"{getattr(part[0], column)} ({part[0].name})" for part in parts)
                 yield (
-                    f"Leakage: subject {own[0].subject} is in more than one {column}: {listed}. "
+                    f"Leakage: subject {own[0].subject} is in more than one {column}: {named}. "
                     f"Give all its rows the same `{column}`."
                 )
     for alike in _groups(cases, lambda case: collision_key(case.subject)):

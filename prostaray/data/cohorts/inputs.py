@@ -44,6 +44,14 @@ def find_scans(
     return list(unique.values())[::-1], passed_over
 
 
+def without_further_channels(cases: Sequence[Case], first: int) -> list[Case]:
+    """Of loose files NAME_0000, NAME_0001 and so on, only the first channel's is a case."""
+    images = {case.image for case in cases}
+    return [
+        case for case in cases if (own := names.numbered_file(case.image, first)) == case.image or own not in images
+    ]
+
+
 def _loose(file: Location) -> Case:
     return Case(names.case_name(file.name), str(file), file)
 

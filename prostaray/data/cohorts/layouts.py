@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from prostaray.data.cases import Case, Labels
+from prostaray.data.cases import Case, Channel, Labels
 from prostaray.data.names import case_name, is_named_as_mask, is_raster, relative_path, stem, suffix, visible_files
 from prostaray.data.options import ReadOptions
-from prostaray.data.structures import are_all_zones, choose_structures, is_gland
+from prostaray.data.structures import are_all_zones, choose_structures, is_gland, structure_key
 from prostaray.errors import InputError
 from prostaray.storage.location import Location
 
@@ -46,6 +46,8 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
     try:
         channel = options.channel if options.channel is not None else _t2_channel(description, folder)
         label_names = _label_names(description)
+        others = {int(index): structure_key(name) for index, name in _channel_names(description).items()}
+        others.pop(channel or 0, None)
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{folder / DESCRIPTION} does not list its labels and channels as nnU-Net does.") from error
     labels = options.labels or _gland_labels(label_names, options.structure, folder)
@@ -58,6 +60,12 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
         ending, expected = "", {stem(file.name): suffix(file.name) for file in scans}
     expected = {name: suffix(file.name) for name, file in masks.items()} | expected
     found = {stem(file.name): file for file in scans}
+
+    def channels_of(name: str) -> tuple[Channel, ...]:
+        if ending and is_split:
+            return tuple(Channel(own, index, found.get(f"{name}_{index:04d}")) for index, own in others.items())
+        return tuple(Channel(own, index, found.get(name + ending), index) for index, own in others.items())
+
     return [
         Case(
             name,
@@ -66,6 +74,7 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
             masks.get(name),
             labels=labels,
             channel=channel,
+            listed_channels=channels_of(name),
             mask_is_named=False,
             label_names=tuple(label_names.items()),
         )
@@ -102,8 +111,12 @@ def _read_json(source: Location) -> Any:
         raise InputError(f"{source} is not valid JSON: {error}. Correct it.") from error
 
 
+def _channel_names(description: dict[str, Any]) -> dict[str, str]:
+    return description.get("channel_names") or description.get("modality") or {"0": ""}
+
+
 def _t2_channel(description: dict[str, Any], folder: Location) -> int | None:
-    channels = description.get("channel_names") or description.get("modality") or {"0": ""}
+    channels = _channel_names(description)
     if len(channels) == 1:
         return None
     matches = [int(index) for index, name in channels.items() if "t2" in name.lower()]
@@ -130,4 +143,8 @@ def _gland_labels(names: dict[tuple[int, ...], str], structure: str | None, fold
         return sum(choose_structures(names, structure, folder / DESCRIPTION), ())
     every = set(sum(names, ()))
     whole = any(is_gland(name) and set(own) == every for own, name in names.items())
-    return "all" if whole or are_all_zones(list(names.values())) else None
+    if whole or are_all_zones(list(names.values())):
+        return "all"
+    # A region that holds several labels is the gland with what lies inside it.
+    regions = [own for own, name in names.items() if is_gland(name) and len(own) > 1]
+    return regions[0] if len(regions) == 1 else None

@@ -1,7 +1,7 @@
 """Splits and folds, by subject. What a table says stands; the rest is drawn, seeded and spread over the sites."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,21 @@ from prostaray.data.cases import Case, Split
 from prostaray.errors import InputError
 
 
-def assign(cases: Sequence[Case], folds: int, seed: int, shares: Mapping[Split, float]) -> list[Case]:
-    """Gives every case a split, and every training case a fold. `shares` are the splits to draw if none is given."""
+def assign(
+    cases: Sequence[Case],
+    folds: int,
+    seed: int,
+    shares: Mapping[Split, float],
+    labelled: Sequence[Collection[str]] = (),
+) -> list[Case]:
+    """Gives every case a split, and every training case a fold. `shares` are the splits to draw if none is given.
+
+    `labelled` are each case's further structures, which are spread over the folds before the sites are.
+    """
+    structures_of: dict[str, set[str]] = defaultdict(set)
+    for case, names in zip(cases, labelled, strict=False):
+        structures_of[case.subject].update(names)
+    counts = Counter(name for names in structures_of.values() for name in names)
     split_of = {case.subject: case.split for case in cases if case.split}
     fold_of = {case.subject: case.fold for case in cases if case.fold is not None}
     site_of = {case.subject: case.site for case in cases}
@@ -19,7 +32,8 @@ def assign(cases: Sequence[Case], folds: int, seed: int, shares: Mapping[Split, 
     shuffled = rng.permutation(sorted(site_of)).tolist()
     # Every n-th subject of this order is a sample stratified by site and by given fold.
     pool = sorted(
-        (s for s in shuffled if split_of.get(s, "train") == "train"), key=lambda s: (site_of[s], fold_of.get(s, 0))
+        (s for s in shuffled if split_of.get(s, "train") == "train"),
+        key=lambda s: (sorted((counts[name], name) for name in structures_of[s]), site_of[s], fold_of.get(s, 0)),
     )
 
     labels = sorted({fold_of[subject] for subject in pool if subject in fold_of})
@@ -47,6 +61,12 @@ def assign(cases: Sequence[Case], folds: int, seed: int, shares: Mapping[Split, 
             sizes[fold_of[subject]] += 1
     if len(sizes) < 2:
         raise InputError("The `fold` column puts every training subject in one fold. Give at least two, or remove it.")
+    for name in counts:
+        if len({fold_of[subject] for subject in pool if name in structures_of[subject]}) < 2:
+            raise InputError(
+                f"The structure {name} is labelled in fewer than two folds, so a fold would never see it. "
+                "Label it in more subjects, or leave it out of --learn."
+            )
     training = set(pool)
     return [
         replace(case, split="train", fold=fold_of[case.subject])

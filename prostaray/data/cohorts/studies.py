@@ -10,6 +10,7 @@ from prostaray.data.formats.dicom.labels import belongs_to, is_own_output, struc
 from prostaray.data.formats.dicom.series import (
     LABEL_MODALITIES,
     Series,
+    channels_in,
     choose_series,
     files_of,
     instances_in,
@@ -47,6 +48,7 @@ def study_cases(folder: Location, files: list[Location], options: ReadOptions, w
             masks = _label_files(study, group[0], options) if with_masks and len(group) == 1 else []
             name = "_".join(filter(None, [stem(relative_path(place, folder)), stem(place.member)])) or stem(place.name)
             case = Case(name.replace("/", "_"), "", place, dicom_files=tuple(own), mask_is_named=False)
+            case = replace(case, listed_channels=channels_in(images, group[0]))
             drafts.append((replace(case, mask=masks[0], rival_masks=tuple(masks[1:])) if masks else case, group[0]))
     cases = _with_subjects(drafts)
     # A study of nothing but unreadable files must not pass as if it had not been there.

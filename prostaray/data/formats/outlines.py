@@ -14,17 +14,19 @@ HEADER = "prostaray surface in millimetres. SPACE=LPS"
 STL_HEADER_BYTES = 80
 
 
-def write_mesh(mask: Image, destination: Location) -> None:
+def write_mesh(mask: Image, destination: Location, may_be_empty: bool = False) -> None:
     """Writes a smoothed surface as STL, PLY or VTK, by the file's name."""
     import trimesh
 
     if not mask.grid.slice_step_known:
         raise InputError("A mesh needs a volume with a known step between slices. Give --spacing-mm X,Y,Z for a stack.")
-    if not mask.voxels.any():
+    if not (may_be_empty or mask.voxels.any()):
         raise InputError("No gland was found, so there is no mesh. Look at the scan, or choose a mask format.")
-    mesh = trimesh.Trimesh(*trace_surface(mask), process=False)
-    # Takes the voxels' steps off, and unlike plain Laplacian smoothing keeps the volume.
-    trimesh.smoothing.filter_taubin(mesh, nu=0.53)
+    mesh = trimesh.Trimesh()
+    if mask.voxels.any():
+        mesh = trimesh.Trimesh(*trace_surface(mask), process=False)
+        # Takes the voxels' steps off, and unlike plain Laplacian smoothing keeps the volume.
+        trimesh.smoothing.filter_taubin(mesh, nu=0.53)
     kind = destination.name.lower().rpartition(".")[2]
     if kind == "stl":
         content = HEADER.encode().ljust(STL_HEADER_BYTES) + trimesh.exchange.stl.export_stl(mesh)[STL_HEADER_BYTES:]

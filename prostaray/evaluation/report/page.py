@@ -9,11 +9,12 @@ from prostaray.evaluation.pictures import Picture, Window, draw, draw_whole
 from prostaray.evaluation.report import charts
 from prostaray.evaluation.report.charts import Curves
 from prostaray.evaluation.report.html import LABELS, render
-from prostaray.evaluation.scoring import CaseScore, Row
+from prostaray.evaluation.scoring import CaseScore, Row, by_structure
 from prostaray.evaluation.slices.scoring import STAGES, SliceExample, UltrasoundResults
 from prostaray.evaluation.summary import levels_by_column, volumes_ml
 
 PICTURE_BUDGET_BYTES = 6_000_000
+MOST_SHOWN = 12  # cases of each further structure
 CHARTED = ("dsc", "abd_mm", "hd95_mm")
 
 
@@ -62,6 +63,10 @@ def _group_view(scores: Sequence[CaseScore], figures: Mapping[str, Any]) -> dict
     return {
         "showcase": {label: ranked[place] for label, place in places.items()}
         or {f"Case {index + 1}": score for index, score in enumerate(ranked)},
+        "structures": {
+            name: sorted((one for one in members if one.pictures), key=lambda score: score.whole["dsc"])[:MOST_SHOWN]
+            for name, members in by_structure(scores).items()
+        },
         "regions": _distributions(by_region) if len(ranked) > 1 else None,
         "columns": {
             column: _distributions({level: [score.whole for score in members] for level, members in levels.items()})

@@ -10,7 +10,7 @@ import numpy as np
 from prostaray.data.cases import Case, sweeps
 from prostaray.data.formats.masks import Mask, open_prediction, open_reference
 from prostaray.data.formats.scans import read_scan
-from prostaray.data.structures import merged_name
+from prostaray.data.structures import MAIN, merged_name
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.evaluation.scoring import CaseScore, score_case
@@ -19,6 +19,8 @@ from prostaray.geometry.regions import sections
 from prostaray.jobs.evaluate.pairs import Pair, Pairing
 from prostaray.progress import say, tracked
 from prostaray.runs.cache import ResultCache
+from prostaray.runs.results.corrections import mask_digests
+from prostaray.runs.results.records import record_of
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
@@ -37,6 +39,7 @@ class Scored:
     reused: bool = False
     reference_by_model: bool = False
     other_structure: bool = False  # by its name, than its reference
+    predicted_structures: tuple[str, ...] = ()
 
 
 def score_pairs(
@@ -55,6 +58,7 @@ def score_pairs(
             cache.put(scored.case, scored)
         results[scored.case] = scored
     _place_in_sweeps([pair.case for pair in pairs], results)
+    _drop_unpredicted(results.values())
     return [results[pair.case.name] for pair in pairs]
 
 
@@ -103,7 +107,7 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
         [scan_digest, case.subject, case.groups, reasons, reference.by_model],
         [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
         [mask and mask.origin for mask in masks],
-        *(np.packbits(mask.image.voxels).tobytes() if mask else None for mask in masks),
+        [mask and mask_digests(mask.image.by_structure()) for mask in masks],
     )
     if earlier and earlier.inputs == inputs:
         return replace(earlier, reused=True, errors=attempts.errors)
@@ -115,6 +119,7 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
         scan_digest=scan_digest,
         errors=attempts.errors,
         reference_by_model=reference.by_model,
+        predicted_structures=tuple(predicted.image.layers) if predicted else (),
         other_structure=len({merged_name(mask.structures).casefold() for mask in masks if mask and mask.structures})
         > 1,
     )
@@ -135,9 +140,21 @@ def _reference_alone(pair: Pair) -> Mask:
 def _prediction(case: Case, file: Location, reference: Mask, grid: Grid | None) -> Mask:
     # Each file numbers its structures in its own way, so the reference's names go before its numbers.
     by_number = case.labels is not None and not case.structure
-    return open_prediction(
-        replace(case, structure=",".join(reference.structures) or None) if by_number else case, file, grid
-    )
+    case = replace(case, structure=",".join(reference.structures) or None) if by_number else case
+    written = record.files[file.name].structures if (record := record_of(file)) else (MAIN,)
+    return open_prediction(case, file, grid, written if written != (MAIN,) else ())
+
+
+def _drop_unpredicted(results: Collection[Scored]) -> None:
+    """A structure that one prediction lacks is missed there. One that all lack was not segmented."""
+    predicted = {name for scored in results for name in scored.predicted_structures}
+    labelled = {name for scored in results if scored.score for name in scored.score.structures}
+    if unscored := sorted(labelled - predicted):
+        say(f"Warning: no prediction holds {', '.join(unscored)}, so the references' labels of that are left unused.")
+    for scored in results:
+        if scored.score:
+            kept = {name: own for name, own in scored.score.structures.items() if name in predicted}
+            scored.score = replace(scored.score, structures=kept)
 
 
 def _place_in_sweeps(cases: Sequence[Case], results: Mapping[str, Scored]) -> None:

@@ -3,10 +3,11 @@
 from contextlib import suppress
 
 from prostaray.data.formats.scans import Scan
+from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.jobs.segment.files import require_replaceable
 from prostaray.jobs.segment.targets import Target
-from prostaray.runs.results.corrections import MASK_KINDS, mask_digest, read_back
+from prostaray.runs.results.corrections import MASK_KINDS, mask_digests, read_back
 from prostaray.runs.results.records import Record, StoredGrid
 from prostaray.storage.hashes import digest
 
@@ -61,5 +62,5 @@ def _complete(record: Record, target: Target, scan: Scan) -> None:
     for name, state in record.states(target.folder).items():
         if state == "intact" and record.files[name].kind in MASK_KINDS:
             with suppress(InputError):
-                record.files[name].shows = mask_digest(read_back(record, target.folder / name))
-                record.mask_digest = record.mask_digest or record.files[name].shows
+                digests = mask_digests(read_back(record, target.folder / name))
+                record.files[name].shows, record.mask_digests = digests[MAIN], digests | record.mask_digests

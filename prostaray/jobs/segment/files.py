@@ -2,30 +2,42 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from prostaray.data.formats.images.writing import MASK_SUFFIXES, write_image, write_mask
+import numpy as np
+
+from prostaray.data.formats.images.writing import MASK_SUFFIXES, label_image, write_image, write_mask, write_segments
 from prostaray.data.formats.scans import Scan
 from prostaray.data.names import MAP_ENDINGS
+from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
-from prostaray.jobs.segment.targets import DICOM_KINDS, FORMATS
-from prostaray.models.segmentation import Segmentation
+from prostaray.jobs.segment.selection import DICOM_KINDS, FORMATS, Content
 from prostaray.runs.results.records import OutputFile, Record, Slot, sha256_of
 from prostaray.storage.hashes import sha256
 from prostaray.storage.location import Location
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a result's files are made from."""
+
+    masks: Mapping[str, Image]  # by structure
+    main_structure: str  # the gland's name in files
+    maps: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by their files' ending
+    edited: bool = False  # by a person
+
+
 def render(
-    files: Mapping[str, str], folder: Location, scan: Scan, segmentation: Segmentation, structure: str, edited: bool
+    files: Mapping[str, Content], folder: Location, scan: Scan, source: Source
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """The content of each file that can be made, a detached header's voxels included, and why any other cannot."""
     errors = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, kind in files.items():
+        for name, content in files.items():
             try:
-                _write(kind, scan, segmentation, Location(scratch) / name, structure, edited)
+                _write(content, scan, source, Location(scratch) / name)
             except InputError as error:
                 errors[name] = str(error).replace(scratch, str(folder))
         # A header goes after the data that it names.
@@ -61,28 +73,37 @@ def deliver(slot: Slot, earlier: Record | None, record: Record, contents: Mappin
         slot.remove(earlier)
 
 
-def entry(kind: str, content: bytes, shows: str, from_correction: bool) -> OutputFile:
+def entry(content: Content, written: bytes, shows: str, from_correction: bool) -> OutputFile:
     """What a record says of a new file."""
-    return OutputFile(kind=kind, shows=shows, from_correction=from_correction, sha256=sha256(content))
+    return OutputFile(**asdict(content), shows=shows, from_correction=from_correction, sha256=sha256(written))
 
 
-def _write(kind: str, scan: Scan, segmentation: Segmentation, file: Location, structure: str, edited: bool) -> None:
-    mask = segmentation.mask
-    if kind in MASK_SUFFIXES:
-        write_mask(replace(mask, grid=scan.stored_grid), file, by_model=not edited)
+def _write(content: Content, scan: Scan, source: Source, file: Location) -> None:
+    kind, structures, grid = content.kind, content.structures, scan.stored_grid
+    if lacking := [name for name in structures if name not in source.masks]:
+        raise InputError(f"The corrected masks lack {lacking[0]}. For the model's own, choose another --out.")
+    masks = {
+        source.main_structure if name == MAIN else name: Image(source.masks[name].voxels, grid) for name in structures
+    }
+    if kind == FORMATS["seg.nrrd"]:
+        write_segments({name: mask.voxels for name, mask in masks.items()}, grid, file, by_model=not source.edited)
+    elif kind in MASK_SUFFIXES:
+        write_mask(label_image([*masks.values()]), file, not source.edited, structures if structures != (MAIN,) else ())
     elif kind in MAP_ENDINGS:
-        values = segmentation.probability if kind == "_probability" else segmentation.certainty
-        if values is None:
+        if (values := source.maps.get(kind)) is None:
             raise InputError("This model gives no probability and certainty maps.")
-        write_image(Image(values.astype("float32"), scan.stored_grid), file)
+        write_image(Image(values.astype("float32"), grid), file)
     elif kind in DICOM_KINDS:
         from prostaray.data.formats.dicom.writing import write_rtstruct, write_seg
 
         if scan.series is None:
             raise InputError("An RTSTRUCT or SEG needs a DICOM scan.")
-        write = write_seg if kind == FORMATS["seg"] else write_rtstruct
-        write(replace(mask, grid=scan.stored_grid), scan.series, file, structure, edited)
+        (write_seg if kind == FORMATS["seg"] else write_rtstruct)(masks, scan.series, file, source.edited)
     else:
         from prostaray.data.formats.outlines import write_contours, write_mesh
 
-        (write_contours if kind == FORMATS["csv"] else write_mesh)(mask, file)
+        (name,) = structures
+        if kind == FORMATS["csv"]:
+            write_contours(source.masks[name], file)
+        else:
+            write_mesh(source.masks[name], file, may_be_empty=name != MAIN)

@@ -5,20 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Unpack
 
 from prostaray.data.cases import sweeps
-from prostaray.data.cohorts.inputs import find_scans
-from prostaray.data.options import Reading, ReadOptions, split_words
+from prostaray.data.cohorts.inputs import find_scans, without_further_channels
+from prostaray.data.options import Reading, ReadOptions
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import LoadedModel, open_model
 from prostaray.jobs.segment.scans import SegmentScans
-from prostaray.jobs.segment.targets import (
-    Target,
-    file_target,
-    folder_targets,
-    names_a_file,
-    parse_formats,
-    require_safe,
-)
+from prostaray.jobs.segment.selection import Selection
+from prostaray.jobs.segment.targets import Target, file_target, folder_targets, names_a_file, require_safe
 from prostaray.progress import listed, say, tracked
 from prostaray.runs.results.records import Result, record_of
 from prostaray.runs.results.table import has_table, prepare_folder, read_table, rebuild_table
@@ -31,6 +25,7 @@ def segment(
     *,
     model: Address | LoadedModel | None = None,
     format: str | Sequence[str] = (),
+    write: str | Sequence[str] = (),
     maps: bool = False,
     address: str | None = None,
     on_result: Callable[[Result], None] | None = None,
@@ -41,20 +36,21 @@ def segment(
     A scan that fails has its `error`, and the others go on. `on_result` is called as each is finished. Without it, a
     call in which every scan fails raises their errors.
     """
-    options, kinds = ReadOptions.of(**reading), parse_formats(split_words(format))
+    options = ReadOptions.of(**reading)
     to_file, destination = names_a_file(os.fspath(out)), Location.parse(out)
     sources = [Location.parse(source) for source in ([inputs] if isinstance(inputs, Address) else inputs)]
     loaded = open_model(model)
+    selection = Selection.of(loaded.specification, write, format, maps)
     if maps and not loaded.method.gives_maps:
         raise InputError("Only ultrasound models give probability and certainty maps. Leave out --maps.")
     cases, passed_over = find_scans(sources, options, loaded.method.needs_volumes, record_of)
+    if loaded.specification.channels[1:]:
+        cases = without_further_channels(cases, loaded.specification.channel_numbers[0])
     if not cases:
         raise InputError("There is no scan to segment. Give an image file, a folder or a case table.")
     if passed_over:
         say(f"Passed over as masks, previews or no images ({len(passed_over)}): {listed(passed_over, most=3)}")
-    targets = (
-        [file_target(cases, destination, kinds, maps)] if to_file else folder_targets(cases, destination, kinds, maps)
-    )
+    targets = [file_target(cases, destination, selection)] if to_file else folder_targets(cases, destination, selection)
     require_safe(targets)
     folder = destination.parent if to_file else destination
     if not to_file:

@@ -1,5 +1,6 @@
 """Segment one scan, or the slices of one sweep, from file to file. This is what runs on a worker."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -9,10 +10,11 @@ from prostaray.data.names import MAP_ENDINGS
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import open_for, with_series_reason
 from prostaray.jobs.segment.earlier import earlier_record, series_digest
-from prostaray.jobs.segment.files import deliver, entry, render, require_replaceable
-from prostaray.jobs.segment.targets import DICOM_KINDS, Target
+from prostaray.jobs.segment.files import Source, deliver, entry, render, require_replaceable
+from prostaray.jobs.segment.selection import DICOM_KINDS, Content
+from prostaray.jobs.segment.targets import Target
 from prostaray.models.segmentation import Segmentation
-from prostaray.runs.results.corrections import Current, current, mask_digest, measures, rounded, with_outputs
+from prostaray.runs.results.corrections import Current, current, mask_digests, measures, rounded, shown, with_outputs
 from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid
 from prostaray.storage.hashes import digest
 from prostaray.storage.locks import exclusive
@@ -32,10 +34,11 @@ class _Opened:
     now: Current | None
 
     @property
-    def files(self) -> dict[str, str]:
+    def files(self) -> dict[str, Content]:
         """The files asked for, and those of earlier commands, which must not be left to show another mask."""
         earlier = self.earlier.files if self.earlier else {}
-        return {name: own.kind for name, own in earlier.items() if own.kind and self.has(name)} | self.target.files
+        kept = {name: Content(own.kind, own.structures) for name, own in earlier.items() if own.kind and self.has(name)}
+        return kept | self.target.files
 
     @property
     def is_same_scan(self) -> bool:
@@ -49,17 +52,16 @@ class _Opened:
     def has(self, name: str) -> bool:
         return bool(self.now and self.now.states.get(name, "missing") != "missing")
 
-    def outdated(self, mask: str, job: str) -> dict[str, str]:
-        """The files that do not show this mask, or this job's maps."""
+    def outdated(self, digests: Mapping[str, str], job: str) -> dict[str, Content]:
+        """The files that do not show these masks, or this job's maps."""
         earlier = self.earlier.files if self.earlier and self.is_same_scan else {}
         voxels_lost = any(not own.kind and not self.has(name) for name, own in earlier.items())
         return {
-            name: kind
-            for name, kind in self.files.items()
-            if not (
-                name in earlier and self.has(name) and earlier[name].shows == (job if kind in MAP_ENDINGS else mask)
-            )
-            or (voxels_lost and kind in (".mhd", ".nhdr"))
+            name: content
+            for name, content in self.files.items()
+            if not (name in earlier and self.has(name) and earlier[name].shows == _shows(content, digests, job))
+            or earlier[name].structures != content.structures
+            or (voxels_lost and content.kind in (".mhd", ".nhdr"))
         }
 
 
@@ -92,7 +94,7 @@ class SegmentScans:
     def _open(self, target: Target) -> _Opened:
         case = target.case
         scan = open_for(self.model, case)
-        if scan.series is None and set(DICOM_KINDS) & set(target.files.values()):
+        if scan.series is None and any(content.kind in DICOM_KINDS for content in target.files.values()):
             raise InputError(
                 f"An RTSTRUCT or SEG refers to its DICOM series, and {case.image} is not DICOM. "
                 "Give the series itself, or choose another --format."
@@ -104,11 +106,11 @@ class SegmentScans:
     def _segment(self, opened: list[_Opened]) -> list[Result]:
         # A slice's contour depends on its neighbours, so a sweep is one job.
         inputs = [(one.digest, one.target.case.position_mm, dict(StoredGrid.of(one.scan.image.grid))) for one in opened]
-        job = digest(self.model.fingerprint, inputs)
+        job = digest(self.model.fingerprint, inputs, [one.scan.image.layer_digests() for one in opened])
         segmentations: list[Segmentation | None] = [None] * len(opened)
         if any(_needs_the_model(one, job) for one in opened):
             positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
-            maps = any(kind in MAP_ENDINGS for one in opened for kind in one.files.values())
+            maps = any(content.kind in MAP_ENDINGS for one in opened for content in one.files.values())
             images = [one.scan.image for one in opened]
             segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps))
         results = []
@@ -128,27 +130,33 @@ class SegmentScans:
         correction, record = one.now.correction, one.earlier.model_copy(deep=True)
         record.result.input, record.result.case = one.target.key
         record.result.status, record.result.error = "skipped", None
-        if correction is None:
+        if not correction:
             return self._write(one, record, {}, None)
         if not one.is_same_scan:
             raise InputError(
                 f"{one.now.result.output} was corrected for an earlier state of {one.target.case.image}, and is left "
                 "alone. Choose another --out, or move it away."
             )
+        for name, content in one.target.files.items():
+            if one.has(name) and record.files[name].structures != content.structures:
+                raise InputError(
+                    f"{one.target.folder / name} holds {', '.join(record.files[name].structures)} of a corrected "
+                    "result, and is left alone. For other structures, choose another --out."
+                )
         files = {
-            name: kind
-            for name, kind in one.outdated(mask_digest(correction), record.job).items()
-            if kind not in MAP_ENDINGS and not _is_users(one, name)
+            name: content
+            for name, content in one.outdated(record.mask_digests | mask_digests(correction), record.job).items()
+            if content.kind not in MAP_ENDINGS and not _is_users(one, name)
         }
-        return self._write(one, record, files, Segmentation(correction), edited=True)
+        return self._write(one, record, files, Source(correction, self.model.specification.main_structure, edited=True))
 
     def _write_new(self, one: _Opened, segmentation: Segmentation, job: str) -> Result:
-        scan, earlier = one.scan, one.earlier
+        scan, earlier, masks = one.scan, one.earlier, segmentation.mask.by_structure()
         record = Record(
             result=self._result(one, with_series_reason(segmentation, self.model, scan)),
             files=earlier.model_copy(deep=True).files if earlier else {},
             job=job,
-            mask_digest=mask_digest(segmentation.mask),
+            mask_digests=mask_digests(masks),
             image_digest=one.digest,
             series_digest=series_digest(scan),
             channel=one.target.case.channel,
@@ -156,30 +164,25 @@ class SegmentScans:
             true_grid=StoredGrid.of(scan.image.grid),
             named_by_user=one.target.named_by_user,
         )
-        files = one.outdated(record.mask_digest, job)
+        files = one.outdated(record.mask_digests, job)
         for name in files:
             require_replaceable(one.target.folder / name, earlier)
         if earlier and not (files or earlier.job):
             record.result.status = "skipped"  # format 1 could not tell that nothing has changed
-        return self._write(one, record, files, segmentation)
+        maps = dict(zip(MAP_ENDINGS, (segmentation.probability, segmentation.certainty), strict=True))
+        return self._write(one, record, files, Source(masks, self.model.specification.main_structure, maps))
 
-    def _write(
-        self, one: _Opened, record: Record, files: dict[str, str], source: Segmentation | None, edited: bool = False
-    ) -> Result:
+    def _write(self, one: _Opened, record: Record, files: dict[str, Content], source: Source | None) -> Result:
         """Makes `files` from `source`, stores the record, and says what became of the earlier files."""
-        target, folder = one.target, one.target.folder
-        contents, errors = (
-            render(files, folder, one.scan, source, self.model.specification.main_structure, edited)
-            if source
-            else ({}, {})
-        )
+        target, folder, edited = one.target, one.target.folder, bool(source and source.edited)
+        contents, errors = render(files, folder, one.scan, source) if source else ({}, {})
         failure = " ".join(dict.fromkeys(message for name, message in errors.items() if name in target.files))
         if failure and not any(name in contents or name not in files for name in target.files):
             raise InputError(failure)
-        made = {}
+        made, digests = {}, mask_digests(source.masks) if source else {}
         for name in sorted(contents, key=lambda name: [*files, name].index(name)):
-            shows = record.job if files.get(name) in MAP_ENDINGS else mask_digest(source.mask)  # type: ignore[union-attr]
-            made[name] = entry(files.get(name, ""), contents[name], shows, edited)
+            content = files.get(name, Content(""))
+            made[name] = entry(content, contents[name], _shows(content, digests, record.job), edited)
         record.files = {name: own for name, own in record.files.items() if one.has(name) and name not in errors} | made
         failed = {"status": "failed", "error": f"{target.case.image}: {failure}"} if failure else {}
         if one.earlier is None:
@@ -192,6 +195,8 @@ class SegmentScans:
         cause = (
             "to follow your correction"
             if edited
+            else "as --write changed"
+            if one.earlier and one.earlier.job == record.job
             else "as the model changed"
             if one.is_same_scan
             else "as the scan changed"
@@ -209,6 +214,7 @@ class SegmentScans:
             )
             for own in segmentation.slices
         ]
+        earlier_volumes = one.earlier and one.earlier.result.model_extra  # are emptied, if the model has lost them
         return Result(
             input=one.target.key[0],
             case=one.target.key[1],
@@ -222,7 +228,7 @@ class SegmentScans:
             model=self.model.fingerprint,
             review="pending",
             slices=slices,
-        ).model_copy(update=measures(segmentation.mask))
+        ).model_copy(update=dict.fromkeys(earlier_volumes or ()) | measures(segmentation.mask.by_structure()))
 
     def _failure(self, target: Target, error: Exception) -> Result:
         """Records the failure, unless the scan has a result: that stays."""
@@ -239,6 +245,10 @@ class SegmentScans:
         return result
 
 
+def _shows(content: Content, digests: Mapping[str, str], job: str) -> str:
+    return job if content.kind in MAP_ENDINGS else shown(digests, content.structures)
+
+
 def _is_users(one: _Opened, name: str) -> bool:
     """Whether the user has changed this file, or the voxels that it names."""
     assert one.earlier and one.now
@@ -251,4 +261,4 @@ def _needs_the_model(one: _Opened, job: str) -> bool:
         return True
     if one.now.correction or (one.now.result.error and "changed" in one.now.states.values()):
         return False
-    return one.earlier.job != job or bool(one.outdated(one.earlier.mask_digest, job))
+    return one.earlier.job != job or bool(one.outdated(one.earlier.mask_digests, job))

@@ -1,31 +1,17 @@
 """Which files `segment` will write for each scan. Whatever can be refused by name alone is refused here."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from prostaray.data import names
 from prostaray.data.cases import Case
 from prostaray.data.formats.images.writing import MASK_SUFFIXES
 from prostaray.errors import InputError
+from prostaray.jobs.segment.selection import DICOM_KINDS, FORMATS, Content, Selection
 from prostaray.runs.results.records import Slot
 from prostaray.runs.stored import kind_of
 from prostaray.storage.location import Location
 
-FORMATS = {
-    "nifti": ".nii.gz",
-    "nrrd": ".nrrd",
-    "mha": ".mha",
-    "png": ".png",
-    "tiff": ".tif",
-    "rtstruct": ".rtstruct.dcm",
-    "seg": ".seg.dcm",
-    "stl": ".stl",
-    "ply": ".ply",
-    "vtk": ".vtk",
-    "csv": ".contours.csv",
-}
-DICOM_KINDS = (FORMATS["rtstruct"], FORMATS["seg"])
 FILE_SUFFIXES = (*MASK_SUFFIXES, *FORMATS.values(), ".dcm", ".csv")
 UNWRITTEN_SUFFIXES = (".jpg", ".jpeg", ".gz", ".img", ".hdr", ".raw", ".obj", ".vtp", ".npy", ".npz", ".json", ".zip")
 
@@ -36,7 +22,8 @@ class Target:
 
     case: Case
     folder: Location
-    files: dict[str, str]  # each file's name, with its kind: a suffix of FORMATS or MASK_SUFFIXES, or a map's ending
+    base: str  # what its files' names begin with
+    files: dict[str, Content]  # by name
     named_by_user: bool = False
 
     @property
@@ -52,20 +39,12 @@ class Target:
     @property
     def slot(self) -> Slot:
         """Where its record is kept."""
-        return Slot(self.folder, self.first.name)
+        return Slot(self.folder, self.base)
 
     @property
     def locations(self) -> list[Location]:
         """All its outputs."""
         return [self.folder / name for name in self.files]
-
-
-def parse_formats(formats: Sequence[str]) -> list[str]:
-    """The suffixes of the named formats."""
-    chosen = [name.lower() for name in formats]
-    if unknown := [name for name in chosen if name not in FORMATS]:
-        raise InputError(f"'{unknown[0]}' is not a format. Give --format one of {', '.join(FORMATS)}.")
-    return [FORMATS[name] for name in dict.fromkeys(chosen)]
 
 
 def names_a_file(out: str) -> bool:
@@ -82,23 +61,32 @@ def names_a_file(out: str) -> bool:
     return False
 
 
-def file_target(cases: list[Case], out: Location, kinds: list[str], maps: bool) -> Target:
+def file_target(cases: list[Case], out: Location, selection: Selection) -> Target:
     """The named file, and any further formats beside it."""
     if len(cases) > 1:
         raise InputError(f"There are {len(cases)} scans, and {out} is one file. Give --out a folder.")
-    ending = names.suffix(out.name, FILE_SUFFIXES)
+    ending, kinds = names.suffix(out.name, FILE_SUFFIXES), selection.kinds
     kind = {".csv": FORMATS["csv"], ".dcm": next((kind for kind in kinds if kind in DICOM_KINDS), "")}.get(
         ending, ending
     )
     if not kind:
         raise InputError(f"{out} could be an RTSTRUCT or a SEG. Add --format rtstruct or --format seg.")
-    others = _files(out.name[: -len(ending)], [other for other in kinds if other != kind], maps)
-    return Target(cases[0], out.parent, {out.name: kind} | others, named_by_user=True)
+    base = out.name[: -len(ending)]
+    named = replace(selection, maps=False).files(base, [kind])
+    if len(named) == 1:
+        named = dict.fromkeys([out.name], *named.values())
+    others = selection.files(base, [other for other in kinds if other != kind])
+    return Target(cases[0], out.parent, base, named | others, named_by_user=True)
 
 
-def folder_targets(cases: list[Case], out: Location, kinds: list[str], maps: bool) -> list[Target]:
+def folder_targets(cases: list[Case], out: Location, selection: Selection) -> list[Target]:
     """Names each scan's files in the folder. Names that collide keep their subfolders."""
-    targets = [Target(case, out, _files(_base(case), kinds or [_own_suffix(case)], maps)) for case in cases]
+
+    def target_of(case: Case, folder: Location, base: str) -> Target:
+        default = FORMATS["seg.nrrd"] if selection.overlapping else _own_suffix(case)
+        return Target(case, folder, base, selection.files(base, selection.kinds or [default]))
+
+    targets = [target_of(case, out, _base(case)) for case in cases]
     counts = Counter(key for target in targets for key in _keys(target))
     root = names.common_folder(case.image for case in cases)
     for index, target in enumerate(targets):
@@ -109,8 +97,9 @@ def folder_targets(cases: list[Case], out: Location, kinds: list[str], maps: boo
     for index, target in sorted(enumerate(targets), key=lambda item: item[1].case.image.name not in item[1].files):
         case = target.case
         if taken & _keys(target):
-            base = _base(case) + names.suffix(case.image.name).replace(".", "_")
-            targets[index] = replace(target, files=_files(base, kinds or [_own_suffix(case)], maps))
+            targets[index] = target_of(
+                case, target.folder, _base(case) + names.suffix(case.image.name).replace(".", "_")
+            )
         if taken & _keys(targets[index]):
             raise InputError(f"{case.image} would be written over another scan's {target.first}. Rename one of them.")
         taken |= _keys(targets[index])
@@ -140,11 +129,6 @@ def _own_suffix(case: Case) -> str:
     if ending in MASK_SUFFIXES:
         return case.image.name[-len(ending) :]
     return FORMATS["png" if ending in names.PICTURE_SUFFIXES else "nifti"]
-
-
-def _files(base: str, kinds: list[str], maps: bool) -> dict[str, str]:
-    files = {base + kind: kind.lower() for kind in kinds}
-    return files | {f"{base}{ending}.nii.gz": ending for ending in names.MAP_ENDINGS if maps}
 
 
 def _keys(target: Target) -> set[str]:

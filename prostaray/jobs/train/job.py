@@ -20,12 +20,13 @@ from prostaray.distributed.cluster import connected
 from prostaray.distributed.placement import place
 from prostaray.errors import InputError
 from prostaray.jobs.cases import for_reporting, parse_columns, valid_cases
-from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.jobs.loaded_model import LoadedModel, open_model, with_channels_of
 from prostaray.jobs.train.cohort import Cohort, read_cohort
 from prostaray.jobs.train.run import Run
 from prostaray.jobs.train.steps import Calibration, Steps
 from prostaray.models.methods import method_named
 from prostaray.models.settings import Preset
+from prostaray.models.specification import Specification
 from prostaray.progress import listed, say
 from prostaray.runs import format_1
 from prostaray.runs.config import Objective, RunSettings, changed, resolve
@@ -63,8 +64,11 @@ def train(
     cases = valid_cases(Location.parse(data), options)
     source = open_model(None if from_ == "packaged" else from_) if from_ else None
 
-    def settings_of(preset: Preset) -> RunSettings:
-        settings = resolve(chosen, preset, config, set, source.settings if source else None)
+    if source and source.specification.channels[1:] and options.channels is None:
+        cases = [with_channels_of(source, case) for case in cases]
+
+    def settings_of(preset: Preset, extended: bool = False) -> RunSettings:
+        settings = resolve(chosen, preset, config, set, source.settings if source else None, extended)
         return replace(settings, group_by=parse_columns(group_by or settings.group_by))
 
     # What can be refused without Ray is refused first.
@@ -82,13 +86,18 @@ def train(
         earlier = stored if stored and stored.method == method and _has_begun(folder, stored) else source
         specification = earlier.specification if earlier else chosen.specification()
         cohort = read_cohort(_as_split(cases, stored), settings, specification)
+        specification = _steps_type(method).specification(specification, settings.model, cohort)
+        settings = settings_of(
+            preset,
+            extended=bool(source and _outputs_and_inputs(specification) - _outputs_and_inputs(source.specification)),
+        )
         record = RunRecord(
             method=method,
             settings=settings,
             specification=specification,
             preset=preset,
             source=source.fingerprint if source else None,
-            warnings=_warnings(cohort, source),
+            warnings=_warnings(cohort, source, specification),
             versions={"prostaray": __version__, "python": platform.python_version()}
             | {n: version(n) for n in LIBRARIES},
             data=_data_record(Location.parse(data), options, cohort),
@@ -134,6 +143,7 @@ def tune(
     settings = changed(record.settings, [(key, value) for key, value in given.items() if value is not None])
     place = Location.parse(data or record.data.address)
     cases = _as_split(valid_cases(place, record.data.options), record)
+    cases = [with_channels_of(record, case) for case in cases]
     with locked(folder.location) as require_lock, connected(address):
         cohort = read_cohort(cases, settings, record.specification)
         folder.require_same(
@@ -149,7 +159,15 @@ def tune(
 def _steps(run: Run) -> Steps:
     for warning in run.record.warnings:
         say(f"Warning: {warning}")
-    return resolve_name(f"prostaray.jobs.train.{run.record.method}:MethodSteps")(run)
+    return _steps_type(run.record.method)(run)
+
+
+def _steps_type(method: str) -> type[Steps]:
+    return resolve_name(f"prostaray.jobs.train.{method}:MethodSteps")
+
+
+def _outputs_and_inputs(specification: Specification) -> frozenset[str]:
+    return frozenset([*(own.name for own in specification.structures), *specification.channels[1:]])
 
 
 def _has_begun(folder: RunFolder, record: RunRecord) -> bool:
@@ -174,12 +192,15 @@ def _data_record(data: Location, options: ReadOptions, cohort: Cohort) -> DataRe
     return DataRecord(address=data.address, options=options, fingerprint=fingerprint, cases=cases)
 
 
-def _warnings(cohort: Cohort, source: Model | None) -> list[str]:
+def _warnings(cohort: Cohort, source: Model | None, specification: Specification) -> list[str]:
     seen = [case.name for case, facts in cohort if source and facts.image_digest in source.trained_on]
     own = [case.name for case, facts in cohort if facts.mask_by_model]
     texts = {
         "The model that is fine-tuned was trained on {}, so their scores are optimistic.": seen,
         "The references of {} are prostaray's own unreviewed output, so their scores say nothing of accuracy.": own,
+        "The new model lacks {}, as these cases have no labels or images to keep that up with.": sorted(
+            _outputs_and_inputs(source.specification) - _outputs_and_inputs(specification) if source else ()
+        ),
     }
     return [text.format(", ".join(names)) for text, names in texts.items() if names]
 

@@ -12,12 +12,14 @@ from prostaray.data.formats.scans import read_scan
 from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.mapping import in_threads
 from prostaray.distributed.tuning import search
+from prostaray.errors import InputError
 from prostaray.evaluation.scoring import CaseScore, score_case
 from prostaray.geometry.image import Image
 from prostaray.geometry.sampling import CPU
 from prostaray.jobs.train.choosing import choose, overlap_and_distance, tuning_summary
-from prostaray.jobs.train.cohort import CASES_A_CHUNK
+from prostaray.jobs.train.cohort import CASES_A_CHUNK, Cohort
 from prostaray.jobs.train.steps import Calibration, Scores, Steps
+from prostaray.models.mr.cascade.gland import sized_for
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.segmenter import MrSegmenter, stages
@@ -41,6 +43,16 @@ class MethodSteps(Steps):
     """Every case is cross-validated, so there are none to calibrate on unless `tune` asks."""
 
     calibrates_when_trained = False
+
+    @staticmethod
+    def specification(known: Any, settings: MrSettings, cohort: Cohort) -> Any:
+        """Also sizes the box to hold the structures."""
+        own: Any = cohort.specification(known)
+        if settings.design == "published" and (own.structures or own.channels[1:]):
+            raise InputError("The published design draws the gland alone, from one channel. Use mr.design=cascade.")
+        return sized_for(
+            own, [one for case, one in zip(cohort.cases, cohort.prepared, strict=True) if case.split == "train"]
+        )
 
     def fit(self, source: Model | None) -> Model:
         """Trains the folds."""

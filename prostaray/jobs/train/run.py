@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from prostaray.data.cases import Case
-from prostaray.data.formats.images.writing import write_mask
+from prostaray.data.formats.images.writing import write_mask, write_segments
 from prostaray.data.structures import merged_name
 from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.folds import train_folds
@@ -17,7 +17,8 @@ from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.jobs.train.cohort import Cohort
-from prostaray.models.stage import Stage, Weights, with_prefix_removed
+from prostaray.models.stage import Stage, Weights, with_prefix, with_prefix_removed
+from prostaray.models.structures import carried_over
 from prostaray.progress import progress, tracked
 from prostaray.runs.cache import ResultCache
 from prostaray.runs.config import RunSettings
@@ -47,6 +48,11 @@ class Run:
         """The folds' numbers."""
         return sorted({case.fold for case in self.cohort.cases if case.fold is not None})
 
+    @property
+    def main_structure(self) -> str:
+        """What most of the references call it."""
+        return Counter(merged_name(facts.structures) for facts in self.cohort.facts).most_common(1)[0][0]
+
     def plan(self, name: str, stages: tuple[Stage, ...], training: np.ndarray, **options: Any) -> Plan:
         """A plan with the run's seed and precision."""
         return Plan(name, stages, training, seed=self.settings.seed, precision=self.settings.precision, **options)
@@ -66,7 +72,7 @@ class Run:
                 np.flatnonzero([own not in (fold, None) for own in fold_of]),
                 validation=np.flatnonzero([own == fold for own in fold_of]),
                 sampler=sampler,
-                initial=_initial_weights(stages, source.members[index % len(source.members)]) if source else {},
+                initial=self._initial_weights(stages, source, index) if source else {},
             )
             for index, fold in enumerate(self.folds)
         ]
@@ -137,6 +143,9 @@ class Run:
         for group, (masks, figures) in zip(left, self.over_cases(label, scorer, left), strict=True):
             self.mark(finished=False)  # tuning replaces the masks one by one, and may be cut short
             for case, mask in zip(group, masks, strict=True):
+                if mask.layers:
+                    every = {self.main_structure: mask.voxels, **mask.layers}
+                    write_segments(every, mask.grid, self.folder.structures(case.name), by_model=True)
                 write_mask(mask, self.folder.prediction(case.name), by_model=True)
             cache.put(group[0].name, figures)
             yield figures
@@ -146,12 +155,10 @@ class Run:
         splits = {"train", *self.settings.held_out} - {"test"}
         used = [facts for case, facts in self.cohort if case.split in splits]
         known, before = self.record.specification, source.specification if source else None
-        ((structure, _),) = Counter(merged_name(facts.structures) for facts in used).most_common(1)
         planes = {facts.plane for facts in used if facts.plane} | set(before.planes if before else ())
         specification = replace(
             known,
-            main_structure=structure,
-            channels=("T2" if all(facts.is_t2 for facts in used) else "",),
+            main_structure=self.main_structure,
             # Only DICOM says what it is. The slice-by-slice method is also trained on MR.
             modalities=tuple(sorted({*known.modalities, *(facts.modality for facts in used if facts.modality)})),
             planes=tuple(sorted(planes)) or known.planes,
@@ -168,11 +175,17 @@ class Run:
             self.record.finished = finished
             self.folder.write_record(self.record)
 
-
-def _initial_weights(stages: tuple[Stage, ...], weights: Weights) -> Weights:
-    for stage in stages:
+    def _initial_weights(self, stages: tuple[Stage, ...], source: Model, index: int) -> Weights:
+        networks = {stage.name: stage.network() for stage in stages}
+        wanted = {
+            key: value for name, own in networks.items() for key, value in with_prefix(name, own.state_dict()).items()
+        }
         try:
-            stage.network().load_state_dict(with_prefix_removed(stage.name, weights))
+            weights = carried_over(
+                source.members[index % len(source.members)], source.specification, self.record.specification, wanted
+            )
+            for name, network in networks.items():
+                network.load_state_dict(with_prefix_removed(name, weights))
         except RuntimeError:
-            raise InputError(f"The settings change the {stage.name} network, so --from cannot start it.") from None
-    return weights
+            raise InputError("The settings change a network's size, so --from cannot start it.") from None
+        return weights

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from prostaray.evaluation.results import write_results
 from prostaray.evaluation.scoring import CaseScore
 from prostaray.evaluation.slices.scoring import UltrasoundResults
+from prostaray.jobs.train.cohort import Cohort
 from prostaray.jobs.train.run import Run
 from prostaray.runs.model_files import Model
 
@@ -39,6 +40,11 @@ class Steps(ABC):
 
     run: Run
     calibrates_when_trained: ClassVar[bool]
+
+    @staticmethod
+    def specification(known: Any, settings: Any, cohort: Cohort) -> Any:
+        """The specification of a new run, from the source model's or the method's own."""
+        return cohort.specification(known)
 
     @abstractmethod
     def fit(self, source: Model | None) -> Model:

@@ -82,7 +82,9 @@ class MethodSteps(Steps):
                 (learned,) = run.train("Learning affinities", [plan], examples, one_worker=True)
                 matrix = affinity.learned_affinities(learned.weights)
                 sampler = stack.enter_context(affinity_actor(matrix, settings.sampling.uniform_share))
-            plans = run.fold_plans((fold_stage(settings.network),), self._fold_of, source, sampler)
+            plans = run.fold_plans(
+                (fold_stage(settings.network, run.record.specification.structures),), self._fold_of, source, sampler
+            )
             baselines = [run.plan(name, (stage,), everyone) for name, stage in self._baselines(settings).items()]
             states = run.train("Training the folds", plans + baselines, examples)
         members = [compact(state.weights) for state in states[: len(plans)]]

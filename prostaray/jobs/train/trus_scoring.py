@@ -137,7 +137,7 @@ class SweepScorer:
             )
             by_method = {name: Image(voxels, grid) for name, voxels in masks.items()}
             slices = score_slices(part.case, part.mask, by_method, refined, its_sections)
-            as_stored.append(Image(result.mask.reordered(part.stored.axes).voxels, part.stored))
+            as_stored.append(result.mask.stored_as(part.stored))
             outcomes.append(FileScores(score, slices, _examples(part, own, masks, segmenter.certainty)))
         return as_stored, outcomes
 

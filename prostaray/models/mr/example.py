@@ -1,5 +1,6 @@
 """What training keeps of a labelled MR scan."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,3 +23,6 @@ class Example:
     normals: np.ndarray
     intensity: tuple[float, float]
     edges: np.ndarray  # edge directions around the gland, for the Hough table
+    channels: Mapping[str, Volume]  # the further ones, as `fine`
+    structures: Mapping[str, Volume]  # those that are labelled, from 0 to 255
+    reaches: Mapping[str, np.ndarray]  # of those that are not empty: how far from the gland's centre, in box units

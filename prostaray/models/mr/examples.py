@@ -1,11 +1,13 @@
 """Make a training example of a labelled scan."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.geometry.mesh import icosphere, voxelise
-from prostaray.geometry.metrics import dice
+from prostaray.geometry.metrics import bounding_box, dice
 from prostaray.models.mr.example import Example
 from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.published import hough
@@ -36,8 +38,22 @@ def prepare(image: Image, mask: Image, specification: MrSpecification = MrSpecif
         )
     low, high = vertices.min(0), vertices.max(0)
     near = reference.cropped(low - 12, high + 12)
+    structures, reaches, beyond_mm = {}, {}, np.zeros(3)
+    for name, voxels in mask.reordered().layers.items():
+        ends_mm = np.array([extent.centre_mm] * 2)
+        if voxels.any():
+            ends_mm = np.array([(side.start, side.stop - 1) for side in bounding_box(voxels)]).T * reference.spacing_mm
+            reaches[name] = np.abs(ends_mm - extent.centre_mm).max(0) / extent.box_unit_mm
+        own = replace(reference, values=voxels).cropped(ends_mm[0] - 6, ends_mm[1] + 6).resampled(grids.fine_mm)
+        structures[name] = replace(own, values=np.rint(255 * np.asarray(own.values)).astype(np.uint8))
+        beyond_mm = np.max([beyond_mm, low - ends_mm[0], ends_mm[1] - high], axis=0)
+    margin_mm = np.maximum(MARGIN_MM, beyond_mm + MARGIN_MM / 2)
+    channels = {name: own.cropped(low - margin_mm, high + margin_mm) for name, own in scan.channels.items()}
     return Example(
-        fine=scan.fine.cropped(low - MARGIN_MM, high + MARGIN_MM),
+        channels={name: replace(own, values=np.asarray(own.values, np.float16)) for name, own in channels.items()},
+        structures=structures,
+        reaches=reaches,
+        fine=scan.fine.cropped(low - margin_mm, high + margin_mm),
         mask=near.resampled(grids.fine_mm),
         coarse=scan.coarse,
         coarse_mask=near.resampled(grids.coarse_mm),

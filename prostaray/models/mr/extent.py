@@ -33,3 +33,8 @@ class Extent:
     def radius_mm(self) -> float:
         """The radius of the ball of the same volume."""
         return float(self.radii_mm.prod() ** (1 / 3))
+
+    @property
+    def box_unit_mm(self) -> np.ndarray:
+        """The radii, half-way to a ball's, so that a box around a first guess that is too flat can still grow."""
+        return np.sqrt(self.radii_mm * self.radius_mm)

@@ -1,11 +1,13 @@
 """Whether a person should look at a result, and why."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import measure_gland
+from prostaray.geometry.sampling import Volume
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.specification import MrSpecification
 
@@ -19,6 +21,7 @@ class SurfaceEstimate:
     presence: float | None = None  # the locator's mean probability inside the surface
     inversion: float | None = None  # how much higher that is with the contrast negated
     correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
+    structure_maps: Sequence[Volume] = ()  # each further structure's probability
 
 
 def cut_share(scan: PreparedScan, mask: Image, depth_mm: float) -> float:
@@ -68,6 +71,9 @@ def review_reasons(
         or cut_share(scan, mask, limits.face_mm) > limits.max_share_near_face
     ):
         reasons.append("the gland is cut off by the field of view")
+    for name, values in scan.channels.items():
+        if outline.vertices is not None and (values.at(outline.vertices) == 0).float().mean() > limits.max_share_unseen:
+            reasons.append(f"the channel {name} does not cover the gland")
     if not limits.plausible_ml[0] <= volume_ml <= limits.plausible_ml[1]:
         reasons.append(f"implausible size ({volume_ml:.0f} ml)")
     return tuple(reasons)

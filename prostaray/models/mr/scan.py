@@ -1,6 +1,7 @@
 """A scan as the MR method sees it: slices to the head, blank margins cut, intensities on a common scale."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -8,8 +9,12 @@ from scipy import ndimage
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.mesh import icosphere, voxelise
+from prostaray.geometry.metrics import bounding_box
 from prostaray.geometry.sampling import Volume
+from prostaray.models.mr.channels import scaled_channel
 from prostaray.models.mr.specification import Preprocessing
+from prostaray.models.specification import Structure
+from prostaray.models.structures import structure_masks
 
 MIN_SLICES, MIN_WIDTH_MM = 3, 20.0
 
@@ -22,6 +27,7 @@ class PreparedScan:
     coarse: Volume  # contrast against the neighbourhood: free of the coil's bias and of the field of view
     upright: Grid  # voxel (i, j, k) of this grid lies at (i, j, k) * spacing in the working frame
     stored: Grid
+    channels: Mapping[str, Volume]  # the further ones, on the grid of `fine`
 
     @staticmethod
     def of(image: Image, grids: Preprocessing) -> "PreparedScan":
@@ -44,7 +50,16 @@ class PreparedScan:
         values = np.asarray(fine.values)
         values = np.maximum(values - np.percentile(values[:, ::3, ::3], 0.1), 0)
         fine = Volume(np.minimum(values / max(values.mean(), 1e-30), 1e3), fine.spacing_mm, fine.origin_mm)
-        return PreparedScan(fine, _local_contrast(fine.resampled(grids.coarse_mm), grids), upright.grid, image.grid)
+        box = tuple(
+            map(slice, first := np.rint(content.origin_mm / content.spacing_mm).astype(int), first + content.shape)
+        )
+        channels = {
+            name: replace(content, values=scaled_channel(name, values[box])).resampled(grids.fine_mm)
+            for name, values in upright.layers.items()
+        }
+        return PreparedScan(
+            fine, _local_contrast(fine.resampled(grids.coarse_mm), grids), upright.grid, image.grid, channels
+        )
 
     def working_mask(self, mask: Image) -> Volume:
         """A mask of this scan, in the working frame."""
@@ -57,13 +72,37 @@ class PreparedScan:
         shape = np.rint(self.fine.shape * self.fine.spacing_mm / self.upright.spacing_mm).astype(int)
         return tuple(slice(start, start + size) for start, size in zip(first, shape, strict=True))
 
-    def mask_of(self, vertices: np.ndarray | None) -> Image:
-        """A surface in the working frame as a mask on the scan's own grid."""
+    def mask_of(
+        self, vertices: np.ndarray | None, structures: Sequence[Structure] = (), maps: Sequence[Volume] = ()
+    ) -> Image:
+        """A surface in the working frame as a mask on the scan's own grid, with a layer for each structure's map."""
         voxels = np.zeros(self.upright.shape, bool)
         if vertices is not None:
             indices = vertices / self.upright.spacing_mm - [part.start for part in self.content]
             voxels[self.content] = voxelise(indices, icosphere().triangles, voxels[self.content].shape)
-        return Image(Image(voxels, self.upright).reordered(self.stored.axes).voxels, self.stored)
+        layers = {own.name: np.zeros_like(voxels) for own in structures}
+        if maps:
+            box = self._around(maps[0], voxels)
+            points_mm = np.moveaxis(np.mgrid[box], 0, -1) * self.upright.spacing_mm
+            # Zones reach to the gland's edge even where that has left the box.
+            sampled = [
+                one.at(points_mm, zero_outside=own.relation != "divides")
+                for one, own in zip(maps, structures, strict=True)
+            ]
+            for name, inside in structure_masks(structures, np.stack(sampled), voxels[box]).items():
+                layers[name][box] = inside
+        return Image(voxels, self.upright, layers).stored_as(self.stored)
+
+    def _around(self, volume: Volume, gland: np.ndarray) -> tuple[slice, ...]:
+        """The part of the upright grid's content that covers the volume and the gland."""
+        ends = (
+            np.array([volume.origin_mm, volume.origin_mm + volume.shape * volume.spacing_mm]) / self.upright.spacing_mm
+        )
+        inner = bounding_box(gland) if gland.any() else self.content
+        return tuple(
+            slice(min(max(int(low), content.start), own.start), max(min(int(high), content.stop), own.stop))
+            for (low, high), content, own in zip(ends.T, self.content, inner, strict=True)
+        )
 
 
 def _without_blank_margins(volume: Volume, blank: float) -> Volume:

@@ -44,5 +44,5 @@ class MrSegmenter:
     def segment_scan(self, scan: PreparedScan) -> Segmentation:
         """Segments a scan that is on the working grids already."""
         outline = self.design.outline(scan)
-        mask = scan.mask_of(outline.vertices)
+        mask = scan.mask_of(outline.vertices, self.specification.structures, outline.structure_maps)
         return Segmentation(mask, review_reasons(scan, outline, mask, self.specification), outline.agreement)

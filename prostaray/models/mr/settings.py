@@ -81,8 +81,11 @@ def preset(name: Preset) -> MrSettings:
     return MrSettings()
 
 
-def for_fine_tuning(source: MrSettings, budget: MrSettings) -> MrSettings:
-    """The source's networks, on a gentle share of the budget's schedules."""
-    cascade = {name: getattr(budget.cascade, name).gentler() for name in ("locator", "gland", "boundary")}
+def for_fine_tuning(source: MrSettings, budget: MrSettings, extended: bool) -> MrSettings:
+    """The source's networks, on a gentle share of the budget's schedules. An `extended` model has more to learn."""
+    cascade = {
+        name: getattr(budget.cascade, name).gentler(extended and name == "gland")
+        for name in ("locator", "gland", "boundary")
+    }
     published = {name: getattr(budget.published, name).gentler() for name in ("coarse", "fine")}
     return replace(source, cascade=replace(source.cascade, **cascade), published=replace(source.published, **published))

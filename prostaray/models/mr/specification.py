@@ -34,6 +34,11 @@ class BoxSearch(Settings):
     """How the cascade's box is sized, and moved onto the gland."""
 
     radii: float = 1.5  # its half-width, in radii of the gland
+    growth: tuple[float, float, float] = (
+        1.0,
+        1.0,
+        1.0,
+    )  # the factors by which it grows, at the same resolution, to hold the structures
     min_radius_mm: float = 12.0
     settled: float = 0.06  # it is moved until it shifts by less than this share of its size
     max_moves: int = 4
@@ -69,6 +74,7 @@ class Review(Settings):
     min_presence: float = 0.5
     max_correction: float = 0.042
     plausible_ml: tuple[float, float] = (8.0, 350.0)
+    max_share_unseen: float = 0.1  # of the gland's surface, by a further channel
     face_mm: float = 4.5
     max_share_near_face: float = 0.7
     max_share_at_face: float = 0.3

@@ -16,7 +16,9 @@ from prostaray.models.augmentation import noise_like, rotation_2d, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
 from prostaray.models.settings import Schedule
+from prostaray.models.specification import Structure
 from prostaray.models.stage import Average, Batch, Stage
+from prostaray.models.structures import drawing_chances, structures_loss
 from prostaray.models.trus.network import MultiScaleNetwork, StandardUNet
 from prostaray.models.trus.settings import Network
 from prostaray.models.trus.slices import Example, window
@@ -31,12 +33,12 @@ _KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), 
 
 
 def probabilities(network: nn.Module, pixels: Tensor) -> Tensor:
-    """Runs a network on slices of any size, and returns each pixel's probability."""
+    """Runs a network on slices of any size, and returns the probabilities as (slice, output, row, column)."""
     rows, columns = pixels.shape[1:]
     padded = F.pad(pixels, (0, -columns % 32, 0, -rows % 32))
     with autocast(pixels.device):
         logits = torch.cat([network(part) for part in padded.split(max(PIXELS_A_PASS // (rows * columns), 1))])
-    return logits[:, :rows, :columns].float().sigmoid()
+    return logits[..., :rows, :columns].float().sigmoid()
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,18 @@ class CnnStage(Stage):
     schedule: Schedule
     epoch_steps: int | None = None
     standard_unet: bool = False
+    structures: tuple[Structure, ...] = ()
     name: str = "cnn"
+
+    def chances(self, examples: Sequence[Example]) -> np.ndarray | None:
+        """Slices that show a rare structure are drawn more often."""
+        return drawing_chances([[name for name, own in one.structures.items() if own.any()] for one in examples])
 
     def network(self) -> nn.Module:
         """The paper's network, or the U-Net that it is compared with."""
         if self.standard_unet:
             return StandardUNet(self.settings.widths)
-        return MultiScaleNetwork(self.settings.strides, self.settings.widths)
+        return MultiScaleNetwork(self.settings.strides, self.settings.widths, len(self.structures))
 
     def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
         """A perturbed window, mostly around the gland, and its mask."""
@@ -69,15 +76,27 @@ class CnnStage(Stage):
             [np.moveaxis(2 * knots / shape - 1, -1, 0)[::-1], rng.normal(0, LOG_GAIN_FIELD, (1, 3, 3))]
         )
         spread_out = upsampled(fields, (size, size), device)
-        source = torch.as_tensor(np.stack([example.pixels, example.mask / np.float32(255)]), device=device)
-        image, mask = F.grid_sample(source[None], spread_out[:2].movedim(0, -1)[None], align_corners=False)[0]
+        masks = [example.mask, *(example.structures.get(own.name, 0 * example.mask) for own in self.structures)]
+        source = torch.as_tensor(np.stack([example.pixels, *(own / np.float32(255) for own in masks)]), device=device)
+        image, mask, *others = F.grid_sample(source[None], spread_out[:2].movedim(0, -1)[None], align_corners=False)[0]
         image = (image + 1e-4) ** np.exp(rng.normal(0, LOG_GAMMA)) * (spread_out[2] + rng.normal(0, LOG_GAIN)).exp()
         image = image * (1 + noise_like(image, rng) * rng.uniform(0, MOST_SPECKLE))
-        return {"image": image.half()[None], "mask": mask.half()[None]}
+        batch = {"image": image.half()[None], "mask": mask.half()[None]}
+        if others:
+            batch["structures"] = torch.stack(others).half()[None]
+            batch["labelled"] = torch.tensor(
+                [[own.name in example.structures for own in self.structures]], device=device
+            )
+        return batch
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
-        """Soft Dice, with any cross-entropy that is set."""
-        return dice_loss(network(batch["image"].float()), batch["mask"], average, self.settings.cross_entropy)
+        """Soft Dice, with any cross-entropy that is set, and each further structure's loss where it is labelled."""
+        logits = network(batch["image"].float())
+        loss = dice_loss(logits[:, 0], batch["mask"], average, self.settings.cross_entropy)
+        if self.structures:
+            targets, labelled = batch["structures"].float(), batch["labelled"]
+            loss = loss + structures_loss(logits[:, 1:], targets, labelled, batch["mask"], self.structures, average)
+        return loss
 
     @torch.no_grad()
     def validate(self, network: Any, examples: Sequence[Example], device: torch.device) -> dict[str, np.ndarray]:
@@ -85,7 +104,7 @@ class CnnStage(Stage):
         size, rows, remaining = self.settings.window, [], iter(examples)
         while chunk := list(islice(remaining, 64)):
             images = torch.stack([window(torch.tensor(case.pixels), case.centre, size)[0] for case in chunk])
-            predicted = probabilities(network, images.to(device).float()).cpu().numpy() > 0.5
+            predicted = probabilities(network, images.to(device).float())[:, 0].cpu().numpy() > 0.5
             for case, mask in zip(chunk, map(heaviest_component, predicted), strict=True):
                 reference = window(torch.tensor(case.mask), case.centre, size)[0].numpy() > 127
                 rightly_empty = not (mask.any() or reference.any())
@@ -99,9 +118,9 @@ class CnnStage(Stage):
         }
 
 
-def fold_stage(settings: Network) -> CnnStage:
+def fold_stage(settings: Network, structures: tuple[Structure, ...] = ()) -> CnnStage:
     """The stage that each fold trains."""
-    return CnnStage(settings, settings.schedule, -(-settings.schedule.steps // settings.epochs))
+    return CnnStage(settings, settings.schedule, -(-settings.schedule.steps // settings.epochs), structures=structures)
 
 
 def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:

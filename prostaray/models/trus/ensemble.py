@@ -25,6 +25,7 @@ class Prediction:
     shape: tuple[int, ...]  # of the slice as it came
     spacing_mm: np.ndarray
     section: str = ""  # from the prediction itself; empty if the slice's place in a sweep is unknown
+    structures: Sequence[np.ndarray] = ()  # each further structure's mean probability
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,22 +54,27 @@ class Ensemble:
         centre = shape / 2
         if shape.max() > size:
             # The networks trained on windows, and draw best in one. The whole image only says where to put it.
-            whole = sum(probabilities(network, pixels) for network in self.networks[:2]).cpu().numpy()  # type: ignore[union-attr]
+            whole = sum(probabilities(network, pixels)[:, 0] for network in self.networks[:2]).cpu().numpy()  # type: ignore[union-attr]
             if whole.max() > 0:
                 centre = np.argwhere(heaviest_component(whole > whole.max() / 2, whole**2))[:, 1:].mean(0) + 0.5
         maps = self._in_window(pixels, centre, size)
-        if shape.max() > size and _reaches_edge(maps.mean(0) > 0.5, centre, size):
+        if shape.max() > size and _reaches_edge(maps[:, :, 0].mean(0) > 0.5, centre, size):
             maps = self._in_window(pixels, centre, 2 * size)
+        maps, others = maps[:, :, 0], maps[:, :, 1:].mean(0)
         maps *= _in_main_body(maps.mean(0))
         return [
             Prediction(
-                one.mean(0), mean_pairwise_dice(list(one > 0.5)), image.grid.shape[1:], image.grid.spacing_mm[1:]
+                one.mean(0),
+                mean_pairwise_dice(list(one > 0.5)),
+                image.grid.shape[1:],
+                image.grid.spacing_mm[1:],
+                structures=list(own),
             )
-            for one in maps.swapaxes(0, 1)
+            for one, own in zip(maps.swapaxes(0, 1), others, strict=True)
         ]
 
     def _in_window(self, pixels: torch.Tensor, centre: np.ndarray, size: int) -> np.ndarray:
-        """(network, slice, row, column) over the whole image, zero outside the window."""
+        """(network, slice, output, row, column) over the whole image, zero outside the window."""
         seen, corner = window(pixels, centre, size)
         maps = torch.stack([probabilities(network, seen) for network in self.networks])
         after = np.array(pixels.shape[1:]) - corner - size

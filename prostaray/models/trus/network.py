@@ -24,9 +24,9 @@ def _residual(width: int, depth: int) -> Residual:
 
 
 class MultiScaleNetwork(nn.Module):
-    """(n, rows, columns) to logits. Every scale sees the image directly, and the features of every finer scale."""
+    """Takes (n, rows, columns). Every scale sees the image directly, and the features of every finer scale."""
 
-    def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...]) -> None:
+    def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...], structures: int = 0) -> None:
         super().__init__()
         direct = zip([widths[0], *[DIRECT_WIDTH] * 4], KERNELS, strides, strict=True)
         self.direct = nn.ModuleList(ConvBlock(1, width, (size, size), stride) for width, size, stride in direct)
@@ -42,9 +42,10 @@ class MultiScaleNetwork(nn.Module):
         self.transposed = nn.ModuleList(map(nn.ConvTranspose2d, widths[1:], widths, ratios, ratios))
         self.up = nn.ModuleList(_residual(width, 1) for width in widths[:-1])
         self.head = nn.Sequential(nn.Conv2d(widths[0], strides[0] ** 2, 1), nn.PixelShuffle(strides[0]))
+        self.structures = nn.Conv2d(widths[0], structures * strides[0] ** 2, 1) if structures else None
 
     def forward(self, images: Tensor) -> Tensor:
-        """Returns the logits."""
+        """Returns the logits as (n, output, rows, columns), the gland's first."""
         scales: list[Tensor] = []
         for direct, forwarding, down in zip(self.direct, self.forwarding, self.down, strict=True):
             own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
@@ -53,7 +54,9 @@ class MultiScaleNetwork(nn.Module):
         features = scales.pop()
         for level in reversed(range(len(scales))):
             features = self.up[level](scales[level] + _sized_like(self.transposed[level](features), scales[level]))
-        return self.head(features)[:, 0]
+        if self.structures is None:
+            return self.head(features)
+        return torch.cat([self.head(features), self.head[1](self.structures(features))], 1)
 
 
 class StandardUNet(nn.Module):
@@ -71,11 +74,11 @@ class StandardUNet(nn.Module):
         self.head = nn.Conv2d(widths[0], 1, 1)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Returns the logits."""
+        """Returns the logits as (n, output, rows, columns), the gland's first."""
         scales = [self.down[0](images[:, None])]
         for down in self.down[1:]:
             scales.append(down(F.max_pool2d(scales[-1], 2)))
         features = scales.pop()
         for level in reversed(range(len(scales))):
             features = self.up[level](torch.cat([scales[level], self.transposed[level](features)], 1))
-        return self.head(features)[:, 0]
+        return self.head(features)

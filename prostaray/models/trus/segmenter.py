@@ -9,6 +9,7 @@ from prostaray.geometry.image import Grid, Image
 from prostaray.models.layers import fused
 from prostaray.models.segmentation import Segmentation, SliceOutcome
 from prostaray.models.stage import Weights, with_prefix_removed
+from prostaray.models.structures import structure_masks
 from prostaray.models.trus.cnn import fold_stage
 from prostaray.models.trus.ensemble import Ensemble, Prediction
 from prostaray.models.trus.refinement import at_full_size, certainty_map, final_mask, shapes_from_weights
@@ -29,7 +30,8 @@ class TrusSegmenter:
         device: torch.device,
     ) -> None:
         self.settings, self.certainty, self.limits = settings, specification.certainty, specification.review
-        stage = fold_stage(settings.network)
+        stage = fold_stage(settings.network, specification.structures)
+        self.structures = specification.structures
         self.ensemble = Ensemble(
             [fused(stage.trained(weights, device)) for weights in members],
             settings.network,
@@ -82,7 +84,7 @@ class TrusSegmenter:
         if agreement < self.limits.min_agreement:
             reasons.append(f"the folds disagree (DSC {agreement:.2f} between them)")
         return Segmentation(
-            Image(as_stored(masks), stored),
+            Image(np.stack(masks), view, self._layers(predictions, masks)).stored_as(stored),
             tuple(reasons),
             agreement,
             outcomes[:: -1 if stored.reordering_to(view.axes)[1][0] else 1],
@@ -91,6 +93,12 @@ class TrusSegmenter:
             if maps
             else None,
         )
+
+    def _layers(self, predictions: Sequence[Prediction], glands: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        if not self.structures:
+            return {}
+        maps = np.array([[at_full_size(own, one.shape) for own in one.structures] for one in predictions])
+        return structure_masks(self.structures, maps.swapaxes(0, 1), np.stack(glands))
 
     def _shape_reasons(self, masks: np.ndarray, view: Grid) -> list[str]:
         outline, network = masks.any(0), self.settings.network

@@ -112,7 +112,7 @@ def preset(name: Preset) -> TrusSettings:
     return TrusSettings()
 
 
-def for_fine_tuning(source: TrusSettings, budget: TrusSettings) -> TrusSettings:
+def for_fine_tuning(source: TrusSettings, budget: TrusSettings, extended: bool) -> TrusSettings:
     """The source's network and pixel size, on a gentle share of the budget's schedule."""
-    network = replace(source.network, schedule=budget.network.schedule.gentler(), epochs=3)
+    network = replace(source.network, schedule=budget.network.schedule.gentler(extended), epochs=3)
     return replace(budget, network=network, network_passes=budget.network_passes and budget.network_passes // 10)

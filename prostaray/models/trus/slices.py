@@ -1,7 +1,7 @@
 """Slices as the networks see them: upright, with square pixels of the model's size, and on a common grey scale."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -77,7 +77,11 @@ class MaskSize:
 
 def size_of(image: Image, mask: Image, specification: TrusSpecification) -> MaskSize:
     """Measures a case, from which the networks' pixel size is chosen before any example can be made."""
-    mask = upright(mask)
+    if image.layers:
+        raise InputError(
+            f"the ultrasound method takes one channel, not {', '.join(image.layers)} too. Choose one with --channel."
+        )
+    mask = upright(Image(np.any([mask.voxels, *mask.layers.values()], axis=0), mask.grid))  # the window holds them all
     spacing = mask.grid.spacing_mm[1:]
     spans = np.array([np.count_nonzero(mask.voxels.any(others)) for others in ((0, 2), (0, 1))])
     return MaskSize(
@@ -105,6 +109,7 @@ class Example:
     mask: np.ndarray  # 0 to 255
     centre: np.ndarray  # of the whole sweep's gland, in pixels
     thumbnail: np.ndarray
+    structures: Mapping[str, np.ndarray] = field(default_factory=dict)  # those that are labelled, as `mask`
 
 
 def examples_of(
@@ -125,7 +130,18 @@ def examples_of(
     inside = np.argwhere(masks > 0.5)[:, 1:]
     centre = inside.mean(0) + 0.5 if len(inside) else np.array(pixels.shape[1:]) / 2
     thumbnails = resized(window(pixels, centre, settings.network.window)[0], (thumbnail, thumbnail)).half().numpy()
-    stored = zip(pixels.half().numpy(), np.rint(masks * 255).astype(np.uint8), thumbnails, strict=True)
+    layers = {
+        name: resized(torch.tensor(own, dtype=torch.float32), pixels.shape[1:]).numpy()
+        for name, own in mask.layers.items()
+    }
+    stored = zip(pixels.half().numpy(), _as_bytes(masks), thumbnails, strict=True)
     return [
-        Example(first + i, subject, one, its_mask, centre, small) for i, (one, its_mask, small) in enumerate(stored)
+        Example(
+            first + i, subject, one, its_mask, centre, small, {name: _as_bytes(own[i]) for name, own in layers.items()}
+        )
+        for i, (one, its_mask, small) in enumerate(stored)
     ]
+
+
+def _as_bytes(shares: np.ndarray) -> np.ndarray:
+    return np.rint(shares * 255).astype(np.uint8)

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from prostaray.data import names
+from prostaray.data.structures import MAIN
 from prostaray.geometry.image import Grid
 from prostaray.runs.stored import read_stored
 from prostaray.storage.hashes import digest, sha256
@@ -32,8 +33,11 @@ class SliceResult(BaseModel):
     needs_review: bool
 
 
-class Result(BaseModel):
-    """What `segment` says of one scan. The fields are the columns of results.csv, and None is unknown."""
+class Result(BaseModel, extra="allow"):
+    """What `segment` says of one scan. The fields are the columns of results.csv, and None is unknown.
+
+    Each further structure of the model adds a field, such as `pz_volume_ml`.
+    """
 
     input: str
     case: str
@@ -61,7 +65,8 @@ class OutputFile(BaseModel):
     """A file as `segment` wrote it."""
 
     kind: str  # its format's suffix or its map's ending; empty for the voxels beside a detached header
-    shows: str = ""  # names the mask or map that it was made from
+    structures: tuple[str, ...] = (MAIN,)
+    shows: str = ""  # names the masks or map that it was made from
     from_correction: bool = False
     sha256: str
     replaced_sha256: str = ""  # a record is written before its files, and a kill may come between them
@@ -105,7 +110,7 @@ class Record(BaseModel):
     result: Result
     files: dict[str, OutputFile] = Field(default_factory=dict)
     job: str = ""  # names all that the model's mask depends on
-    mask_digest: str = ""
+    mask_digests: dict[str, str] = {}  # of the model's masks, by structure
     image_digest: str = ""
     series_digest: str = ""
     channel: int | None = None
@@ -126,10 +131,14 @@ class Record(BaseModel):
 class Slot:
     """The records of the outputs that share a name in one folder, such as a.nii.gz, a.stl and a_probability.nii.gz."""
 
-    def __init__(self, folder: Location, file_name: str) -> None:
+    def __init__(self, folder: Location, base: str) -> None:
         self.folder = folder
-        self.base = file_name[: len(file_name) - len(names.suffix(file_name, OUTPUT_SUFFIXES))]
-        self.place = folder / FOLDER / "results" / (self.base.lstrip(".") or "_")
+        self.place = folder / FOLDER / "results" / (base.lstrip(".") or "_")
+
+    @staticmethod
+    def of(folder: Location, file_name: str) -> "Slot":
+        """That of a mask's file."""
+        return Slot(folder, file_name[: len(file_name) - len(names.suffix(file_name, OUTPUT_SUFFIXES))])
 
     def records(self) -> list[Record]:
         """Reads them."""
@@ -155,7 +164,7 @@ def records_in(folder: Location) -> list[Record]:
 def record_of(file: Location) -> Record | None:
     """The record that lists this file, whether or not the file has changed since."""
     unmapped = re.sub(f"({'|'.join(names.MAP_ENDINGS)})(?=\\.nii\\.gz$)", "", file.name)
-    records = [record for name in {file.name, unmapped} for record in Slot(file.parent, name).records()]
+    records = [record for name in {file.name, unmapped} for record in Slot.of(file.parent, name).records()]
     return next((record for record in records if file.name in record.files), None) or _from_receipts(file)
 
 
@@ -173,7 +182,7 @@ def upgrade_receipts(folder: Location) -> None:
     for receipt in (folder / FOLDER).files(recursive=False):
         file = folder / receipt.name.removesuffix(".json")
         if receipt.name.endswith(".json") and (record := _from_receipts(file)):
-            slot = Slot(folder, next(name for name, own in record.files.items() if own.kind))
+            slot = Slot.of(folder, next(name for name, own in record.files.items() if own.kind))
             with exclusive(slot.place):
                 # Formats that were asked for at different times each have the scan's result.
                 for other in slot.records():

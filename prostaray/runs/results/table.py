@@ -81,8 +81,8 @@ def _rows(out: Location) -> list[Row]:
         ):
             unmatched.pop(key, None)
             result = current(record, folder, trust_stamps=True).result
-            rows.append({name: _cell(getattr(result, name)) for name in COLUMNS})
-            rows[-1] |= {name: cell for name, cell in row.items() if name not in COLUMNS}
+            rows.append({name: _cell(getattr(result, name)) for name in (*COLUMNS, *(result.model_extra or ()))})
+            rows[-1] |= {name: cell for name, cell in row.items() if name not in rows[-1]}
     # A row without a record, as in a folder that was copied without its hidden files, stays as it is.
     rows += [{**dict.fromkeys(COLUMNS, ""), **row} for row in unmatched.values()]
     return sorted(rows, key=lambda row: (str(row["input"]), str(row["case"]), str(row["output"])))

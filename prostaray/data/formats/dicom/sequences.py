@@ -13,6 +13,7 @@ _FAT_SUPPRESSION = r"(fat\W?(sat|sup)|(fs|stir|tirm|spair|spir|chess)(?![a-v]))"
 # Descriptions are matched with spaces in the place of underscores.
 FAT_SUPPRESSED = re.compile(rf"((?<![a-z])|(?<=t2w)|(?=fat)){_FAT_SUPPRESSION}", re.IGNORECASE)
 NOT_FAT_SUPPRESSED = re.compile(rf"(?<![a-z])(no[nt]?|w\W?o|without|ohne|sans|sin)\W*{_FAT_SUPPRESSION}", re.IGNORECASE)
+HIGH_B = re.compile(r"calc.?b.?val|hbv|high.?b|(?<![a-z])c?b.?=?(1\d{3}|[2-5]\d00)(?!\d)", re.IGNORECASE)
 OTHER_IMAGE_TYPES = {"ADC", "DIFFUSION", "TRACEW", "LOCALIZER", "PROJECTION IMAGE", "T2 MAP"}
 T2_MIN_ECHO_MS = 60
 T2_MIN_REPETITION_MS = 1000
@@ -34,3 +35,13 @@ def is_plain_t2(first: Instance, description: str) -> bool | None:
     except (TypeError, ValueError):  # left out, or replaced by an anonymiser
         return None
     return is_t2_timing and "EP" not in (header.get("ScanningSequence") or "") if float(repetition_ms) else None
+
+
+def diffusion_kind(first: Instance, description: str) -> str | None:
+    """`adc` for a map of the diffusion coefficient, `high_b` for an image at a high b-value, else None."""
+    words, types = description.replace("_", " "), set(first.header.get("ImageType") or [])
+    if "EADC" in types or re.search(r"eadc|exp", words, re.IGNORECASE):
+        return None
+    if "ADC" in types or re.search(r"adc|apparent diff", words, re.IGNORECASE):
+        return "adc"
+    return "high_b" if HIGH_B.search(words) else None

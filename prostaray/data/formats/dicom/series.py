@@ -2,15 +2,15 @@
 
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 from pydicom import Dataset
 
-from prostaray.data.cases import Case
+from prostaray.data.cases import Case, Channel
 from prostaray.data.formats.dicom.files import Instance, is_dicom, parsing, read_instance
-from prostaray.data.formats.dicom.sequences import is_plain_t2
+from prostaray.data.formats.dicom.sequences import diffusion_kind, is_plain_t2
 from prostaray.data.formats.images.rasters import damaged
 from prostaray.data.names import common_folder, visible_files
 from prostaray.errors import InputError
@@ -20,6 +20,7 @@ LABEL_MODALITIES = ("RTSTRUCT", "SEG")
 # Prostate scans are tilted to the rectal wall, by up to about 40 degrees.
 MIN_AXIAL_COSINE = np.sqrt(0.5)
 
+DIFFUSION = {"adc": 1, "high_b": 2}  # their numbers as channels, after the T2
 Unreadable = dict[Location, InputError]
 
 
@@ -38,6 +39,7 @@ class Series:
     is_placed: bool  # whether it has positions in the patient
     is_axial: bool
     is_t2: bool | None  # None where neither the description nor the timing is left to tell by
+    diffusion: str | None  # which further channel it can be
     files: list[Location] = field(default_factory=list)
     instance_uids: set[str] = field(default_factory=set)
 
@@ -63,6 +65,7 @@ class Series:
             is_placed=normal is not None,
             is_axial=normal is not None and bool(abs(normal[2]) > MIN_AXIAL_COSINE),
             is_t2=modality == "MR" and is_plain_t2(first, description),
+            diffusion=diffusion_kind(first, description) if modality == "MR" else None,
         )
 
     @property
@@ -134,6 +137,41 @@ def files_of(case: Case) -> list[Location]:
 
 def series_of(case: Case) -> Series:
     """The case's one series. It is refused if a file that may be one of its slices cannot be read."""
+    return series_and_channels(case)[0]
+
+
+def channels_in(study: list[Series], scan: Series) -> tuple[Channel, ...]:
+    """The study's ADC and high b-value series, as further channels of the scan."""
+    others = [one for one in study if one is not scan and one.study_uid == scan.study_uid and one.is_axial]
+    files = {kind: tuple(file for one in others if one.diffusion == kind for file in one.files) for kind in DIFFUSION}
+    return tuple(
+        Channel(kind, DIFFUSION[kind], common_folder(own), dicom_files=own) for kind, own in files.items() if own
+    )
+
+
+def series_of_channel(channel: Channel, first: Series | None) -> Series:
+    """The one series that is this channel. It must share the first channel's frame of reference."""
+    assert channel.image
+    case = Case("", "", channel.image, dicom_files=channel.dicom_files)
+    images = [one for one in sort_into_series(files_of(case))[0] if one.is_image]
+    chosen = [one for one in images if one.diffusion == channel.name] or images
+    if len(chosen) > 1:
+        raise InputError(
+            f"{channel.image} holds several series for the channel {channel.name}: "
+            f"{'; '.join(one.label for one in chosen)}. Name one's folder in a column `image.{channel.name}`."
+        )
+    series = series_of(replace(case, series=chosen[0].number or chosen[0].description) if chosen else case)
+    with parsing(channel.image):
+        if first and len({one.header.get("FrameOfReferenceUID") for one in (first, series)}) > 1:
+            raise InputError(
+                f"{series.folder} ({series.label}) is in another frame of reference than {first.label}. "
+                "Register it to that series, and give it as NIfTI."
+            )
+    return series
+
+
+def series_and_channels(case: Case) -> tuple[Series, tuple[Channel, ...]]:
+    """The case's series, and the further channels among its files."""
     found, unreadable = sort_into_series(files_of(case))
     if not found and unreadable:
         raise next(iter(unreadable.values()))
@@ -148,7 +186,7 @@ def series_of(case: Case) -> Series:
     folders = {own.parent for own in series.files}
     if beside := [error for file, error in unreadable.items() if file.parent in folders and not _is_archive(file)]:
         raise InputError(f"{beside[0]} It may be a slice of the scan; if it is not, remove it.")
-    return series
+    return series, channels_in(found, series)
 
 
 def choose_series(found: list[Series], pattern: str | None, source: object) -> Series:

@@ -1,6 +1,7 @@
-"""A mask as an RT Structure Set or a DICOM Segmentation that refers to the series it was made from."""
+"""Named masks as an RT Structure Set or a DICOM Segmentation that refers to the series they were made from."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -9,11 +10,12 @@ from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from prostaray import __version__
+from prostaray.data.formats.dicom.codes import category_and_type, interpreted_type
 from prostaray.data.formats.dicom.files import Instance, parsing
 from prostaray.data.formats.dicom.labels import PRODUCT
 from prostaray.data.formats.dicom.series import Series
 from prostaray.data.formats.dicom.volumes import Frame, ordered_frames
-from prostaray.data.structures import GLAND
+from prostaray.data.structures import colour_of
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.tracing import trace_contours
@@ -21,7 +23,6 @@ from prostaray.storage.location import Location
 
 DESCRIPTION = "prostaray, research use only"
 SERIES_NUMBER = 900
-COLOUR = [255, 170, 0]
 DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 UTF_8 = "ISO_IR 192"
 MAX_NAME_LETTERS = 64
@@ -38,20 +39,11 @@ PATIENT_AND_STUDY = {
 COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 
 
-def write_rtstruct(mask: Image, series: Series, destination: Location, name: str = GLAND, edited: bool = False) -> None:
-    """Writes one unapproved structure. `edited` says that a person has corrected the model's mask."""
+def write_rtstruct(masks: Mapping[str, Image], series: Series, destination: Location, edited: bool = False) -> None:
+    """Writes an unapproved ROI for each mask. `edited` says that a person has corrected the model's."""
     with parsing(series.folder):
         frames, _ = _source_frames(series, "An RTSTRUCT")
         frame_of_reference, now = series.header.FrameOfReferenceUID, datetime.now()
-        contours = [
-            _item(
-                ContourImageSequence=[_reference(frames[index])],
-                ContourGeometricType="CLOSED_PLANAR",
-                NumberOfContourPoints=len(points_mm),
-                ContourData=[f"{value:.4f}" for value in points_mm.ravel()],
-            )
-            for index, points_mm in trace_contours(mask)
-        ]
         study = _item(
             ReferencedSOPClassUID=DETACHED_STUDY_CLASS,
             ReferencedSOPInstanceUID=series.study_uid,
@@ -59,10 +51,6 @@ def write_rtstruct(mask: Image, series: Series, destination: Location, name: str
                 _item(SeriesInstanceUID=series.uid, ContourImageSequence=list(map(_reference, frames)))
             ],
         )
-        outline = _item(ReferencedROINumber=1, ROIDisplayColor=COLOUR)
-        if contours:
-            outline.ContourSequence = contours
-        kind = target[0] if (target := re.match("[CGP]TV", name.upper())) else "ORGAN"
         dataset = _item(
             **_patient_and_study(series),
             SOPClassUID=uid.RTStructureSetStorage,
@@ -86,15 +74,22 @@ def write_rtstruct(mask: Image, series: Series, destination: Location, name: str
             ],
             StructureSetROISequence=[
                 _item(
-                    ROINumber=1,
+                    ROINumber=number,
                     ReferencedFrameOfReferenceUID=frame_of_reference,
                     ROIName=name[:MAX_NAME_LETTERS],
                     ROIGenerationAlgorithm=_algorithm(edited),
                 )
+                for number, name in enumerate(masks, 1)
             ],
-            ROIContourSequence=[outline],
+            ROIContourSequence=[_outline(number, name, masks[name], frames) for number, name in enumerate(masks, 1)],
             RTROIObservationsSequence=[
-                _item(ObservationNumber=1, ReferencedROINumber=1, RTROIInterpretedType=kind, ROIInterpreter="")
+                _item(
+                    ObservationNumber=number,
+                    ReferencedROINumber=number,
+                    RTROIInterpretedType=interpreted_type(name),
+                    ROIInterpreter="",
+                )
+                for number, name in enumerate(masks, 1)
             ],
         )
         dataset.ensure_file_meta()
@@ -104,28 +99,31 @@ def write_rtstruct(mask: Image, series: Series, destination: Location, name: str
             dataset.save_as(path, enforce_file_format=True)
 
 
-def write_seg(mask: Image, series: Series, destination: Location, name: str = GLAND, edited: bool = False) -> None:
-    """Writes one binary segment. `edited` says that a person has corrected the model's mask."""
+def write_seg(masks: Mapping[str, Image], series: Series, destination: Location, edited: bool = False) -> None:
+    """Writes a binary segment for each mask. `edited` says that a person has corrected the model's."""
     import highdicom
     from pydicom.sr.codedict import codes
 
     with parsing(series.folder):
         frames, grid = _source_frames(series, "A SEG")
-        description = highdicom.seg.SegmentDescription(
-            segment_number=1,
-            segment_label=name[:MAX_NAME_LETTERS],
-            segmented_property_category=codes.SCT.AnatomicalStructure if name == GLAND else codes.SCT.Tissue,
-            segmented_property_type=codes.SCT.Prostate if name == GLAND else codes.SCT.Tissue,
-            algorithm_type=_algorithm(edited),
-            algorithm_identification=highdicom.AlgorithmIdentificationSequence(
-                PRODUCT, codes.DCM.ArtificialIntelligence, __version__
-            ),
-        )
+        descriptions = [
+            highdicom.seg.SegmentDescription(
+                number,
+                name[:MAX_NAME_LETTERS],
+                *category_and_type(name),
+                algorithm_type=_algorithm(edited),
+                algorithm_identification=highdicom.AlgorithmIdentificationSequence(
+                    PRODUCT, codes.DCM.ArtificialIntelligence, __version__
+                ),
+                display_color=highdicom.color.CIELabColor.from_rgb(*colour_of(name, number - 1)),
+            )
+            for number, name in enumerate(masks, 1)
+        ]
         dataset = highdicom.seg.Segmentation(
             source_images=[_plain_slice(series, grid, index) for index in range(len(frames))],
-            pixel_array=mask.voxels,
+            pixel_array=np.stack([mask.voxels for mask in masks.values()], -1),
             segmentation_type="BINARY",
-            segment_descriptions=[description],
+            segment_descriptions=descriptions,
             series_instance_uid=uid.generate_uid(prefix=None),
             series_number=SERIES_NUMBER + 1,
             series_description=DESCRIPTION,
@@ -147,6 +145,22 @@ def write_seg(mask: Image, series: Series, destination: Location, name: str = GL
         ]
         with destination.writing() as path:
             dataset.save_as(path, enforce_file_format=True)
+
+
+def _outline(number: int, name: str, mask: Image, frames: list[Frame]) -> Dataset:
+    outline = _item(ReferencedROINumber=number, ROIDisplayColor=list(colour_of(name, number - 1)))
+    contours = [
+        _item(
+            ContourImageSequence=[_reference(frames[index])],
+            ContourGeometricType="CLOSED_PLANAR",
+            NumberOfContourPoints=len(points_mm),
+            ContourData=[f"{value:.4f}" for value in points_mm.ravel()],
+        )
+        for index, points_mm in trace_contours(mask)
+    ]
+    if contours:
+        outline.ContourSequence = contours
+    return outline
 
 
 def _plain_slice(series: Series, grid: Grid, index: int) -> Dataset:

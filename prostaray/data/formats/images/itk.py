@@ -8,7 +8,6 @@ import SimpleITK as sitk
 
 from prostaray.data.formats.images.limits import check_voxel_count
 from prostaray.data.formats.images.rasters import Raster, checked_size
-from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.library_settings import SharedContext, environment
@@ -38,10 +37,10 @@ def _tolerant() -> Iterator[None]:
 TOLERANT_ITK = SharedContext(_tolerant)
 
 
-def from_itk(image: sitk.Image, options: ReadOptions = ReadOptions()) -> Image:
-    """Converts a scan: the voxels become float32, finite and grey."""
+def from_itk(image: sitk.Image, is_colour: bool = True) -> Raster:
+    """An image in memory, as if read from a file."""
     source = "The image"
-    return raster_of(image, grid_of(image, source), source, is_colour=True).grey(options.spacing_mm, options.channel)
+    return raster_of(image, grid_of(image, source), source, is_colour)
 
 
 def to_itk(image: Image, note: str = "") -> sitk.Image:

@@ -1,65 +1,106 @@
 """Write masks and maps as image files. The same voxels always give the same bytes."""
 
 import zlib
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import SimpleITK as sitk
 
-from prostaray.data.formats.images.itk import TOLERANT_ITK, to_itk
+from prostaray.data.formats.images.itk import TOLERANT_ITK, header_of, to_itk
 from prostaray.data.formats.images.nifti import copy_placement
 from prostaray.data.names import MEDICAL_SUFFIXES, NIFTI_SUFFIXES, suffix
+from prostaray.data.structures import colour_of
 from prostaray.errors import InputError
-from prostaray.geometry.image import Image
+from prostaray.geometry.image import Grid, Image
 from prostaray.storage.location import Location
 
 MASK_SUFFIXES = (*MEDICAL_SUFFIXES, ".png", ".tif", ".tiff", ".bmp")
-MODEL_NOTE = "unreviewed prostaray mask"
+MODEL_NOTE, NAMES_NOTE = "prostaray model", "labels "
+NOTES_BYTES = 46  # of NIfTI's 79, beside the notes on the geometry. Longer names are left to the record
 
 
-def write_mask(mask: Image, destination: Location, by_model: bool = False) -> None:
-    """Writes 0 and 1 in medical formats, and 0 and 255 in pictures, so that they can be seen.
+def write_mask(mask: Image, destination: Location, by_model: bool = False, names: Sequence[str] = ()) -> None:
+    """Writes a mask as 0 and 1, or labels as 1, 2 and so on with their `names`. A picture's one label is 255.
 
     With `by_model`, the header says that the mask is a model's, so that no copy of it passes for a reference.
     """
+    voxels = mask.voxels.astype(np.uint8 if len(names) > 1 else bool, copy=False)
     if suffix(destination.name, MEDICAL_SUFFIXES):
-        mask = Image(mask.voxels.astype(bool, copy=False), mask.grid)
-        write_image(mask, destination, model_note(mask.voxels) if by_model else "")
+        notes = [model_note(voxels)] * by_model + [NAMES_NOTE + ",".join(names)] * bool(names)
+        write_image(
+            Image(voxels, mask.grid),
+            destination,
+            "; ".join(notes if len("; ".join(notes).encode()) <= NOTES_BYTES else notes[:by_model]),
+        )
     elif suffix(destination.name, MASK_SUFFIXES):
-        _write_picture(mask.voxels.astype(bool) * np.uint8(255), destination)
+        _write_picture(voxels * np.uint8(1 if len(names) > 1 else 255), destination)
     else:
         raise InputError(f"Cannot write a mask as {destination}. End its name in one of {', '.join(MASK_SUFFIXES)}.")
 
 
+def label_image(masks: Sequence[Image]) -> Image:
+    """Masks that do not overlap as the values 1, 2 and so on."""
+    if len(masks) == 1:
+        return masks[0]
+    return Image(
+        np.select([mask.voxels for mask in masks], np.arange(1, len(masks) + 1, dtype=np.uint8), np.uint8(0)),
+        masks[0].grid,
+    )
+
+
+def write_segments(masks: Mapping[str, np.ndarray], grid: Grid, destination: Location, by_model: bool = False) -> None:
+    """Writes named masks with their colours as 3D Slicer's .seg.nrrd. Those that overlap go into separate layers."""
+    layers: list[np.ndarray] = []
+    fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
+    for index, (name, voxels) in enumerate(masks.items()):
+        place = next((place for place, layer in enumerate(layers) if not layer[voxels].any()), len(layers))
+        layers += [np.zeros(grid.shape, np.uint8)] * (place == len(layers))
+        layers[place][voxels] = index + 1
+        colour = " ".join(f"{value / 255:.3f}" for value in colour_of(name, index))
+        extent = " ".join(f"0 {size - 1}" for size in grid.shape[::-1])
+        own = {"ID": name, "Name": name, "Color": colour, "Layer": place, "LabelValue": index + 1, "Extent": extent}
+        fields |= {f"Segment{index}_{key}": str(value) for key, value in own.items()}
+    parts = [to_itk(Image(layer, grid), model_note(np.stack(layers, -1)) * by_model) for layer in layers]
+    image = sitk.Compose(parts) if len(parts) > 1 else parts[0]
+    for key, value in (header_of(parts[0]) | fields).items():
+        image.SetMetaData(key, value)
+    _write_itk(image, destination, None)
+
+
 def model_note(voxels: np.ndarray) -> str:
     """Marks these very voxels as a model's. An editor may keep the note, which then no longer fits."""
-    return f"{MODEL_NOTE} {zlib.crc32(np.packbits(voxels != 0).tobytes()):08x}"
+    return f"{MODEL_NOTE} {zlib.crc32(np.ascontiguousarray(voxels, np.uint8).data):08x}"
+
+
+def noted_names(notes: str) -> list[str]:
+    """The names of a label image's values, where `write_mask` wrote it."""
+    return next(
+        (note.removeprefix(NAMES_NOTE).split(",") for note in notes.split("; ") if note.startswith(NAMES_NOTE)), []
+    )
 
 
 def write_image(image: Image, destination: Location, note: str = "") -> None:
     """Writes any voxels as NIfTI, MetaImage or NRRD."""
+    _write_itk(to_itk(image, note), destination, image.grid.nifti_placement)
+
+
+def _write_itk(image: sitk.Image, destination: Location, placement: tuple[float, ...] | None) -> None:
     ending = suffix(destination.name)
     with destination.writing() as path, TOLERANT_ITK:
         # ITK knows suffixes only in lower case.
         lowered = path.with_name(path.name[: -len(ending)] + ending)
         try:
-            sitk.WriteImage(to_itk(image, note), str(lowered), useCompression=ending not in (".mhd", ".nhdr"))
+            sitk.WriteImage(image, str(lowered), useCompression=ending not in (".mhd", ".nhdr"))
+            written = sitk.GetArrayFromImage(sitk.ReadImage(str(lowered)))  # its writers do not all notice a full disk
         except RuntimeError as error:
-            raise OSError("ITK could not write it") from error
-        _check_complete(lowered, image)
-        if ending in NIFTI_SUFFIXES and image.grid.nifti_placement:
-            copy_placement(lowered, image.grid.nifti_placement)
+            raise OSError("ITK could not write it whole") from error
+        if not np.array_equal(
+            written.ravel(), sitk.GetArrayViewFromImage(image).ravel(), equal_nan=written.dtype.kind == "f"
+        ):
+            raise OSError("it was cut short")
+        if ending in NIFTI_SUFFIXES and placement:
+            copy_placement(lowered, placement)
         lowered.rename(path)
-
-
-def _check_complete(path: Path, image: Image) -> None:
-    """ITK's writers do not all notice a full disk."""
-    try:
-        written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))
-    except RuntimeError as error:
-        raise OSError("it was cut short") from error
-    if not np.array_equal(written.ravel(), image.voxels.ravel(), equal_nan=written.dtype.kind == "f"):
-        raise OSError("it was cut short")
 
 
 def _write_picture(voxels: np.ndarray, destination: Location) -> None:

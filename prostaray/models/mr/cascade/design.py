@@ -1,7 +1,8 @@
 """The default design: dense networks find the gland, and a boundary network draws its edge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +12,9 @@ from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
 from prostaray.geometry.mesh import icosphere
 from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
-from prostaray.models.mr.cascade.dense import Box, GlandStage, LocatorStage
+from prostaray.models.mr.cascade.box import Box
+from prostaray.models.mr.cascade.gland import GlandStage
+from prostaray.models.mr.cascade.locator import LocatorStage
 from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.review import SurfaceEstimate
 from prostaray.models.mr.scan import PreparedScan
@@ -28,7 +31,7 @@ def stages(settings: MrSettings, specification: MrSpecification) -> tuple[Locato
     own = settings.cascade
     return (
         LocatorStage(own.locator, specification.locator),
-        GlandStage(own.gland, own.widths, (own.box_slices, own.box_pixels, own.box_pixels), specification.box.radii),
+        GlandStage(own.gland, own.widths, (own.box_slices, own.box_pixels, own.box_pixels), specification),
         BoundaryStage("boundary", own.boundary, specification.cascade_probe, "spread", own.triangles_per_case),
     )
 
@@ -73,10 +76,13 @@ class CascadeDesign:
         """Finds the gland, fits the mesh to its probability map, and refines the mesh."""
         image = scan.fine.to(self.device)
         located = self.locator.predict(self.locators, scan.coarse, self.device)
-        box = self._best_box(image, located)
+        channels = {name: own.to(self.device) for name, own in scan.channels.items()}
+        predict = partial(self.gland.predict, image=image, channels=channels, device=self.device)
+        box = self._best_box(predict, located)
         if box is None:
             return SurfaceEstimate(None)
-        by_fold = np.stack([self.gland.predict(_views([one]), image, box, self.device).mean(0) for one in self.glands])
+        outputs = np.stack([predict(_views([one]), box=box).mean(0) for one in self.glands])
+        by_fold = outputs[:, 0]
         mean = box.holding(by_fold.mean(0))
         part = _main_part(mean, 0.5)
         if part is None:
@@ -87,6 +93,7 @@ class CascadeDesign:
         return SurfaceEstimate(
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
+            structure_maps=[box.holding(one) for one in outputs[:, 1:].mean(0)],
             presence=_mean_inside(part, located),
             inversion=self._inversion(scan.coarse, box, part),
             correction=float(np.linalg.norm(vertices - first, axis=1).mean()) / Extent.of(part).radius_mm,
@@ -104,7 +111,7 @@ class CascadeDesign:
         )
         return negated - as_given
 
-    def _best_box(self, image: Volume, located: Volume) -> Box | None:
+    def _best_box(self, predict: Callable[..., np.ndarray], located: Volume) -> Box | None:
         """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""
         rough = _main_part(located, self.locator.grid.level * float(located.values.max()))
         best: tuple[float, Box | None] = (-1, None)
@@ -112,7 +119,7 @@ class CascadeDesign:
             return None
         gland = Extent.of(rough)
         for scale in self.search.start_scales:
-            part = self._settled(image, Extent(gland.centre_mm, gland.radii_mm * scale))
+            part = self._settled(predict, Extent(gland.centre_mm, gland.radii_mm * scale))
             if part and (overlap := _overlap(part, rough)) > best[0]:
                 best = (overlap, self._box_around(Extent.of(part)))
             if best[0] >= self.search.good_overlap:
@@ -122,17 +129,15 @@ class CascadeDesign:
     def _box_around(self, gland: Extent) -> Box:
         return self.gland.box_around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, self.search.min_radius_mm)))
 
-    def _settled(self, image: Volume, start: Extent) -> Volume | None:
+    def _settled(self, predict: Callable[..., np.ndarray], start: Extent) -> Volume | None:
         box = self._box_around(start)
         for _ in range(self.search.max_moves):
-            part = _main_part(
-                box.holding(self.gland.predict(_views(self.glands), image, box, self.device).mean(0)), 0.5
-            )
+            part = _main_part(box.holding(predict(_views(self.glands), box=box)[:, 0].mean(0)), 0.5)
             if part is None:
                 break
             before, box = box, self._box_around(Extent.of(part))
             shifts_mm = np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm])
-            if (shifts_mm < self.search.settled * box.half_mm).all():
+            if (shifts_mm < self.search.settled * box.half_mm / self.gland.growth).all():
                 break
         return part
 

@@ -15,9 +15,16 @@ def _block(width: int) -> Residual:
 
 
 class UNet(nn.Module):
-    """(n, slices, rows, columns) to logits of the same shape. With `placed`, it is told where in the box a voxel is."""
+    """Takes (n, slices, rows, columns). With `placed`, it is told where in the box a voxel is."""
 
-    def __init__(self, widths: tuple[int, int, int, int], placed: bool) -> None:
+    def __init__(
+        self,
+        widths: tuple[int, int, int, int],
+        placed: bool,
+        channels: int = 0,
+        structures: int = 0,
+        growth: tuple[float, ...] = (1, 1, 1),
+    ) -> None:
         super().__init__()
         a, b, c, d = widths
         self.stem = nn.Conv3d(1, a, (1, 4, 4), (1, 2, 2), (0, 1, 1), bias=False)
@@ -32,16 +39,29 @@ class UNet(nn.Module):
         )
         self.narrow = nn.ModuleList(nn.Conv3d(wide, thin, 1) for thin, wide in ((a, b), (b, c), (c, d)))
         self.up = nn.ModuleList([ConvBlock(a, a, IN_PLANE), Residual(ConvBlock(b, b, IN_PLANE)), _block(c)])
-        self.head = nn.Conv3d(a, 4, 1)
+        self.head, self.growth = nn.Conv3d(a, 4, 1), growth
+        # Layers of their own, so that a trained network can be given more. A channel comes with its field of view.
+        self.channels = nn.Conv3d(2 * channels, a, (1, 4, 4), (1, 2, 2), (0, 1, 1), bias=False) if channels else None
+        self.structures = nn.Conv3d(a, 4 * structures, 1) if structures else None
 
-    def forward(self, boxes: Tensor) -> Tensor:
-        """Returns the logits."""
+    def forward(self, boxes: Tensor, channels: Tensor | None = None) -> Tensor:
+        """Returns the logits as (n, output, slices, rows, columns): the gland's, then each further structure's."""
         features = self.stem(boxes[:, None]).contiguous(memory_format=torch.channels_last_3d)
+        if self.channels is not None:
+            features = features + self.channels(channels)
         if self.place is not None:
-            axes = [torch.linspace(-1, 1, size, device=boxes.device) for size in features.shape[2:]]
+            axes = [
+                torch.linspace(-end, end, size, device=boxes.device)
+                for end, size in zip(self.growth, features.shape[2:], strict=True)
+            ]
             features = features + self.place(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)).movedim(-1, 0)
         skips = [features := down(features) for down in self.down]
         for level in (2, 1, 0):
             coarser = F.interpolate(self.narrow[level](features), skips[level].shape[2:])
             features = self.up[level](skips[level] + coarser)
-        return F.pixel_shuffle(self.head(features).transpose(1, 2), 2)[:, :, 0]
+        logits = (
+            self.head(features)
+            if self.structures is None
+            else torch.cat([self.head(features), self.structures(features)], 1)
+        )
+        return F.pixel_shuffle(logits.transpose(1, 2), 2).transpose(1, 2)

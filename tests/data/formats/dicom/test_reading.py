@@ -33,7 +33,7 @@ def assert_is_the_scan(image):
 
 def test_shuffled_nested_oblique_slices_among_stray_files(tmp_path):
     paths = write_series(SCAN, tmp_path / "a" / "b")
-    assert_is_the_scan(from_itk(sitk.ReadImage(paths)))
+    assert_is_the_scan(from_itk(sitk.ReadImage(paths)).grey(None, None))
     paths[2].rename(tmp_path / "a" / "moved.IMA")
     for name, content in {"notes.txt": b"hello", "empty": b"", "viewer.exe": bytes(500)}.items():
         (tmp_path / name).write_bytes(content)

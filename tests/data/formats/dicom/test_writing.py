@@ -23,13 +23,13 @@ from tests.data.images import at, case_of, points_of, same_points, scan_and_mask
 def export(source, folder, mask_of=lambda image: image.voxels > images.GLAND_LEVEL):
     scan = open_scan(case_of(source, series="4"))
     mask = Image(mask_of(scan.image), scan.image.grid)
-    write_rtstruct(mask, scan.series, at(folder / "rs.dcm"))
-    write_seg(mask, scan.series, at(folder / "seg.dcm"))
+    write_rtstruct({"Prostate": mask}, scan.series, at(folder / "rs.dcm"))
+    write_seg({"Prostate": mask}, scan.series, at(folder / "seg.dcm"))
     return mask
 
 
 def seg_points_by_gdcm(path):
-    image = from_itk(sitk.ReadImage(path))
+    image = from_itk(sitk.ReadImage(path)).grey(None, None)
     return points_of(Image(image.voxels > 0, image.grid))
 
 
