@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from prostaray.models.mr.cascade.gland import GlandStage
 from prostaray.models.settings import Schedule
 from prostaray.models.trus.cnn import CnnStage, fold_stage
 from prostaray.models.trus.settings import Network
@@ -20,6 +21,16 @@ def small_plan(name, steps=40, epochs=1):
 class FrozenStatistics(CnnStage):
     def loss(self, network, batch, average):
         return super().loss(network.eval(), batch, average)
+
+
+class FrozenGlandStage(GlandStage):
+    def loss(self, network, batch, average):
+        return super().loss(network.eval(), batch, average)
+
+
+def partly_labelled_plan(specification):
+    stage = FrozenGlandStage(Schedule(40, 2, "sgd", 0.01), (8,) * 4, (8, 16, 16), specification)
+    return Plan("fold0", (stage,), np.arange(6), precision="float32")
 
 
 def frozen_plan():

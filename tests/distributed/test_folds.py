@@ -26,8 +26,8 @@ from prostaray.storage.location import Location
 from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import BatchSchedule
 from tests.clusters import alive
-from tests.distributed.plans import frozen_plan, small_plan
-from tests.trained import mr_examples, trus_examples
+from tests.distributed.plans import frozen_plan, partly_labelled_plan, small_plan
+from tests.trained import STRUCTURED, mr_examples, structured_examples, trus_examples
 
 ON_CPU = ClusterSettings(use_gpus=False, checkpoint_seconds=0)
 
@@ -112,6 +112,15 @@ def test_two_ray_train_workers_match_one_with_normalisation_frozen(examples, che
     uniform = train(plan, TrainingContext(trus_examples(), CPU))
     np.testing.assert_allclose(state.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
     assert not np.allclose(uniform.curves["cnn loss"], expected.curves["cnn loss"], rtol=1e-3)
+
+
+def test_two_workers_match_one_where_a_share_has_no_labelled_case(examples, checkpoints):
+    plan, own = partly_labelled_plan(STRUCTURED), structured_examples()
+    settings = replace(ON_CPU, workers_per_fold=2)
+    (state,) = train_folds([plan], SharedList.of(own, 16), checkpoints, settings, lambda _: None)
+    expected = train(plan, TrainingContext(own, CPU))
+    assert expected.weights["gland.structures.weight"].any()
+    torch.testing.assert_close(state.weights, expected.weights, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.drill

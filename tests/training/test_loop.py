@@ -13,7 +13,7 @@ from prostaray.models.trus.cnn import fold_stage
 from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import BatchSchedule, Plan
 from prostaray.training.state import State
-from tests.trained import mr_examples, trus_examples, trus_tiny
+from tests.trained import STRUCTURED, mr_examples, structured_examples, trus_examples, trus_tiny
 
 
 @dataclass
@@ -47,8 +47,15 @@ def mr_plan():
     return Plan("fold0", stages, np.arange(6))
 
 
+def structured_plan():
+    stage = replace(segmenter.stages(preset("tiny"), STRUCTURED)[1], schedule=Schedule(80, 1))
+    return Plan("fold0", (stage,), np.arange(6))
+
+
 @pytest.mark.parametrize(
-    ("plan", "examples"), [(trus_plan(), trus_examples), (mr_plan(), mr_examples)], ids=["trus", "mr"]
+    ("plan", "examples"),
+    [(trus_plan(), trus_examples), (mr_plan(), mr_examples), (structured_plan(), structured_examples)],
+    ids=["trus", "mr", "structures"],
 )
 def test_stopping_at_every_report_and_going_on_from_bytes_changes_nothing(plan, examples):
     expected, state, stops = train(plan, Watched(examples(), CPU)), State(), 0

@@ -15,7 +15,6 @@ LESION = Code("52988006", "SCT", "Lesion")
 KNOWN = {
     "pz": Code("279706003", "SCT", "Peripheral zone of the prostate"),
     "tz": Code("399384005", "SCT", "Transition zone of the prostate"),
-    "cz": Code("279710000", "SCT", "Central zone of the prostate"),
     "afm?s|anterior_fibromuscular_stroma": Code("717025007", "SCT", "Anterior fibromuscular stroma of prostate"),
     "svs?|seminal_?vesicles?": Code("64739004", "SCT", "Seminal vesicle"),
     "(prostatic_)?urethra": Code("71553001", "SCT", "Prostatic urethra"),

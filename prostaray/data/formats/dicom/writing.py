@@ -137,8 +137,10 @@ def write_seg(masks: Mapping[str, Image], series: Series, destination: Location,
             omit_empty_frames=False,
         )
         dataset.update(_item(**_patient_and_study(series)))
-        for groups in dataset.PerFrameFunctionalGroupsSequence:
-            (source,) = groups.DerivationImageSequence[0].SourceImageSequence
+        sources = [
+            own.DerivationImageSequence[0].SourceImageSequence[0] for own in dataset.PerFrameFunctionalGroupsSequence
+        ]
+        for source in {id(source): source for source in sources}.values():  # a slice's segments share one item
             source.update(_reference(frames[int(source.ReferencedSOPInstanceUID.rpartition(".")[2])]))
         dataset.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [
             _instance_reference(instance) for instance in dict.fromkeys(instance for instance, _ in frames)
