@@ -34,7 +34,7 @@ lint: $(INSTALLED)
 drill: $(INSTALLED)
 	$(BIN)/pytest -m drill
 
-# Rebuilds the packaged model: make model DATA=promise12/cases.csv
+# Rebuilds the packaged model: make model DATA=promise12/with-zones.csv
 model: $(INSTALLED)
-	$(BIN)/prostaray train mr '$(DATA)' --out runs/packaged --preset cpu
+	$(BIN)/prostaray train mr '$(DATA)' --learn pz=1,tz=2 --out runs/packaged --preset cpu
 	cp runs/packaged/model/model.json runs/packaged/model/model.safetensors prostaray/runs/packaged/

@@ -13,10 +13,12 @@ from prostaray.storage.location import Location
 Row = dict[str, str]
 
 
-def arguments(description: str | None, *paths: str) -> argparse.Namespace:
+def arguments(description: str | None, *paths: str, flags: Sequence[str] = ()) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     for name in paths:
         parser.add_argument(name, type=lambda text: Path(text).resolve())
+    for name in flags:
+        parser.add_argument(f"--{name}", action="store_true")
     return parser.parse_args()
 
 

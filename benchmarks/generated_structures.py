@@ -1,16 +1,16 @@
 """Write an nnU-Net folder of real scans with a generated second channel, which alone shows two further structures.
 
 `lesion` is two dark spots in the gland. `vesicles` are two bright lobes above and behind it.
-Usage: python benchmarks/generated_structures.py PROMISE12_FOLDER OUT
 """
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
+
+from benchmarks.common import arguments
 
 TRAINING_CASES, TEST_CASES = 30, 10
 LEVELS = np.array([1200, 1200, 700, 1800])  # by label, as an ADC map has them
@@ -52,4 +52,5 @@ def main(source: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    given = arguments(__doc__, "promise12", "out")
+    main(given.promise12, given.out)

@@ -1,9 +1,13 @@
-"""`prostaray train mr` on ten copies of each case, with a short schedule: each phase's time, and the memory."""
+"""`prostaray train mr` on ten copies of each case, with a short schedule: each phase's time, and the memory.
+
+With --structures, each case gets a second channel, and a fifth of them two zones.
+"""
 
 import sys
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 
 from benchmarks.common import arguments, cascade_steps
@@ -28,8 +32,16 @@ def memory_gb(process: psutil.Process) -> float:
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, "table", "out")
+    given = arguments(__doc__, "table", "out", flags=["structures"])
     data = Location.parse(given.out / "data")
+
+    def written_structures(name: str, scan: Image, mask: Image, has_zones: bool) -> dict[str, str]:
+        behind = np.arange(mask.grid.shape[1])[:, None] > np.median(np.flatnonzero(mask.voxels.any((0, 2))))
+        files = {"image.adc": scan.voxels.max() - scan.voxels}
+        files |= {"mask.pz": mask.voxels & behind, "mask.tz": mask.voxels & ~behind} if has_zones else {}
+        for column, voxels in files.items():
+            write_image(Image(voxels, scan.grid), data / f"{name}-{column}.nii.gz")
+        return {column: f"{name}-{column}.nii.gz" for column in files}
 
     def written(copy: tuple[str, int, Image, Image]) -> dict[str, str]:
         subject, number, scan, mask = copy
@@ -37,6 +49,8 @@ if __name__ == "__main__":
         row = {"case": name, "subject": subject, "image": f"{name}.nii.gz", "mask": f"{name}_segmentation.nii.gz"}
         write_image(scan, data / row["image"])
         write_mask(mask, data / row["mask"])
+        if given.structures:
+            row |= written_structures(name, scan, mask, has_zones=int(subject[-1]) < 2)
         return row
 
     if not (data / "cases.csv").exists():
