@@ -8,8 +8,8 @@ import typer
 
 from prostaray.cli.options import AsJson, Cluster, reading
 from prostaray.jobs.segment import job
-from prostaray.jobs.segment.selection import FORMATS
 from prostaray.jobs.segment.targets import names_a_file
+from prostaray.jobs.selection import FORMATS
 from prostaray.progress import say
 from prostaray.runs.results.records import Result
 from prostaray.runs.results.table import RESULTS

@@ -1,6 +1,6 @@
 """The labelled cases of a data set, as every command takes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from prostaray.data.cohorts.datasets import find_cases
 from prostaray.data.options import ReadOptions, split_words
 from prostaray.distributed.mapping import in_threads
 from prostaray.errors import InputError
+from prostaray.geometry.image import Image
 from prostaray.models.methods import Method
 from prostaray.progress import tracked
 from prostaray.runs.results.records import is_model_output
@@ -52,14 +53,19 @@ def parse_columns(listed: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(map(column_name, split_words(listed)))
 
 
-def inspect_cases(cases: Sequence[Case], method: Method | None, specification: Any) -> Iterator[tuple[CaseFacts, Any]]:
+def inspect_cases(
+    cases: Sequence[Case],
+    method: Method | None,
+    specification: Any,
+    to_learn: Callable[[Image, Image], Image] = lambda scan, mask: mask,
+) -> Iterator[tuple[CaseFacts, Any]]:
     """Reads each case, and yields its facts and what the method keeps of it. What that refuses is among the errors."""
 
     def inspect(case: Case) -> tuple[CaseFacts, Any]:
         found = inspect_case(case, method)
         if method and found.image and found.mask and not found.facts.errors:
             try:
-                return found.facts, method.prepare(found.image, found.mask, specification)
+                return found.facts, method.prepare(found.image, to_learn(found.image, found.mask), specification)
             except InputError as error:
                 found.facts.errors.append(f"{case.image}: {error}")
         return found.facts, None

@@ -13,7 +13,7 @@ from prostaray.data.formats.images.writing import label_image
 from prostaray.data.formats.scans import Scan, open_scan, scan_of
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError, with_python_wording
-from prostaray.jobs.segment.selection import Selection
+from prostaray.jobs.selection import Selection
 from prostaray.models.segmentation import Segmentation
 from prostaray.storage.location import Address, Location
 

@@ -13,7 +13,7 @@ from prostaray.data.names import MAP_ENDINGS
 from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
-from prostaray.jobs.segment.selection import DICOM_KINDS, FORMATS, Content
+from prostaray.jobs.selection import DICOM_KINDS, FORMATS, Content
 from prostaray.runs.results.records import OutputFile, Record, Slot, sha256_of
 from prostaray.storage.hashes import sha256
 from prostaray.storage.location import Location

@@ -11,8 +11,8 @@ from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import LoadedModel, open_model
 from prostaray.jobs.segment.scans import SegmentScans
-from prostaray.jobs.segment.selection import Selection
 from prostaray.jobs.segment.targets import Target, file_target, folder_targets, names_a_file, require_safe
+from prostaray.jobs.selection import Selection
 from prostaray.progress import listed, say, tracked
 from prostaray.runs.results.records import Result, record_of
 from prostaray.runs.results.table import has_table, prepare_folder, read_table, rebuild_table

@@ -11,8 +11,8 @@ from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import open_for, with_series_reason
 from prostaray.jobs.segment.earlier import earlier_record, series_digest
 from prostaray.jobs.segment.files import Source, deliver, entry, render, require_replaceable
-from prostaray.jobs.segment.selection import DICOM_KINDS, Content
 from prostaray.jobs.segment.targets import Target
+from prostaray.jobs.selection import DICOM_KINDS, Content
 from prostaray.models.segmentation import Segmentation
 from prostaray.runs.results.corrections import Current, current, mask_digests, measures, rounded, shown, with_outputs
 from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid

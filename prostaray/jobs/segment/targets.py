@@ -7,7 +7,7 @@ from prostaray.data import names
 from prostaray.data.cases import Case
 from prostaray.data.formats.images.writing import MASK_SUFFIXES
 from prostaray.errors import InputError
-from prostaray.jobs.segment.selection import DICOM_KINDS, FORMATS, Content, Selection
+from prostaray.jobs.selection import DICOM_KINDS, FORMATS, Content, Selection
 from prostaray.runs.results.records import Slot
 from prostaray.runs.stored import kind_of
 from prostaray.storage.location import Location

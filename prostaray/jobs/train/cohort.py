@@ -10,10 +10,12 @@ from prostaray.data.cohorts.splits import assign
 from prostaray.distributed.datasets import SharedList
 from prostaray.errors import InputError
 from prostaray.jobs.cases import for_reporting, inspect_cases
+from prostaray.jobs.train.inherited import Inherited
 from prostaray.models.specification import Specification
 from prostaray.models.structures import derived_structures
 from prostaray.progress import say
 from prostaray.runs.config import RunSettings
+from prostaray.runs.model_files import Model
 from prostaray.runs.run_folder import CaseRecord
 
 CASES_A_CHUNK = 16
@@ -22,11 +24,12 @@ OPTIONS = {"channels": "--channel", "structures": "--learn"}
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Three lists in one order."""
+    """The cases, and two more lists in their order."""
 
     cases: list[Case]
     facts: list[CaseFacts]
     prepared: SharedList  # what the method keeps of each case
+    inherited: Inherited = Inherited()
 
     def __iter__(self) -> Iterator[tuple[Case, CaseFacts]]:
         return zip(self.cases, self.facts, strict=True)
@@ -37,10 +40,18 @@ class Cohort:
         names = list(dict.fromkeys(name for facts in training for name in facts.structure_digests))
         return replace(
             known,
-            structures=derived_structures(names, [facts.overlaps for facts in training]),
+            structures=derived_structures(names, [facts.overlaps for facts in training]) + self.inherited.structures,
             channels=("T2" if all(facts.is_t2 for facts in training) else known.channels[0], *first.channels),
             channel_numbers=(first.first_channel, *first.channels.values()),
         )
+
+    def inheriting(self, source: Model, settings: RunSettings, known: Specification) -> "Cohort":
+        """The cohort, prepared again if the model to fine-tune has structures that it has no labels for."""
+        inherited = Inherited.of(source, self.specification(known))
+        if not inherited.structures:
+            return self
+        inspected = inspect_cases(self.cases, settings.method, known, inherited.added_to)
+        return replace(self, prepared=SharedList.of((own for _, own in inspected), CASES_A_CHUNK), inherited=inherited)
 
     def records(self) -> dict[str, CaseRecord]:
         """What the run's record keeps of each case."""

@@ -86,6 +86,7 @@ def train(
         earlier = stored if stored and stored.method == method and _has_begun(folder, stored) else source
         specification = earlier.specification if earlier else chosen.specification()
         cohort = read_cohort(_as_split(cases, stored), settings, specification)
+        cohort = cohort.inheriting(source, settings, specification) if source else cohort
         specification = _steps_type(method).specification(specification, settings.model, cohort)
         settings = settings_of(
             preset,
@@ -198,6 +199,9 @@ def _warnings(cohort: Cohort, source: Model | None, specification: Specification
     texts = {
         "The model that is fine-tuned was trained on {}, so their scores are optimistic.": seen,
         "The references of {} are prostaray's own unreviewed output, so their scores say nothing of accuracy.": own,
+        "No case labels {}, so these are learned from the source model's own masks, and not scored.": [
+            one.name for one in cohort.inherited.structures
+        ],
         "The new model lacks {}, as these cases have no labels or images to keep that up with.": sorted(
             _outputs_and_inputs(source.specification) - _outputs_and_inputs(specification) if source else ()
         ),

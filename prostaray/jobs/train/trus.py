@@ -185,7 +185,8 @@ class MethodSteps(Steps):
             files, own = read_sweep(sweep, settings.sweep), []
             for file in files:
                 numbers = firsts[file.case.name], subjects[file.case.subject]
-                own += examples_of(file.image, file.mask, *numbers, settings, self.run.record.specification)
+                mask = self.run.cohort.inherited.added_to(file.image, file.mask)
+                own += examples_of(file.image, mask, *numbers, settings, self.run.record.specification)
             return own, _contours([file.mask for file in files])
 
         def examples() -> Iterator[Example]:
