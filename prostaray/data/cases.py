@@ -55,6 +55,7 @@ class Case:
     learn: Learn | None = None  # without it, the structures that have a column
     structure_files: tuple[tuple[str, Location | None], ...] = ()  # the columns mask.NAME; None is not labelled
     channels: Channels | None = None  # without them, those that have a column
+    first_volume: int | None = None  # of a 4D file, where a model of several channels was trained on it
     listed_channels: tuple[Channel, ...] = ()  # by the table, dataset.json or the DICOM study
 
     @property

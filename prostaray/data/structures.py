@@ -88,6 +88,11 @@ def structure_key(name: str) -> str:
     return SHORT_NAMES.get(key.removeprefix("prostate_"), key)
 
 
+def without_lesion_number(key: str) -> str:
+    """Programs give each lesion a numbered segment of its own, and together they are one structure."""
+    return re.sub(r"^(lesion|tumou?r|gtv)_?\d+$", r"\1", key)
+
+
 def are_all_zones(names: Sequence[str]) -> bool:
     """Whether these are the peripheral zone and the inner gland, and so make up the whole of it."""
     spaced = [re.sub(r"[_-]", " ", name.lower()).removeprefix("prostate ") for name in names]

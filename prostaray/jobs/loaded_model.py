@@ -98,7 +98,7 @@ def with_channels_of(model: Any, case: Case) -> Case:
         (name, number if index is None else index)
         for name, index, number in zip(names[1:], given, numbers[1:], strict=True)
     )
-    return replace(case, channels=wanted)
+    return replace(case, channels=wanted, first_volume=None if case.channels else numbers[0])
 
 
 def open_for(model: "Model", case: Case) -> Scan:

@@ -73,9 +73,10 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
 
 def _files(row: dict[str, str], kind: str, table: Location) -> dict[str, Location | None]:
     """Takes the columns such as `mask.pz` out of the row."""
-    cells = {
-        structure_key(column[len(kind) :]): row.pop(column) for column in list(row) if column.startswith(f"{kind}.")
-    }
+    columns = [column for column in row if column.startswith(f"{kind}.")]
+    cells = {structure_key(column[len(kind) :]): row.pop(column) for column in columns}
+    if len(cells) < len(columns):
+        raise InputError(f"Two of the columns {', '.join(columns)} in {table} mean the same. Remove one.")
     return {name: table.parent / cell.replace("\\", "/") if cell else None for name, cell in cells.items()}
 
 

@@ -248,9 +248,9 @@ def _uneven_channels_and_structures(cases: Sequence[Case], facts: Sequence[CaseF
             yield f"{case.name}: {case.image} lacks {lacking[0]}, a channel of other cases. Add it, or use --channel."
     asked = dict.fromkeys(name for case in cases if isinstance(case.learn, tuple) for name, _ in case.learn)
     for name in asked if read else ():
-        if not any(name in known.structure_digests for _, known in read):
+        if not any(known.overlaps.get((name, name)) for _, known in read):
             held = unused(facts).get("structures", "none")
-            yield f"No case has a label for {name}; the others are: {held}. Give its value, as in --learn {name}=2."
+            yield f"No case has any voxel of {name}; the others are: {held}. Give its value, as in --learn {name}=2."
 
 
 def _divided_subjects(cases: Sequence[Case]) -> Iterator[str]:

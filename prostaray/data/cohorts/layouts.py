@@ -48,6 +48,8 @@ def described_cases(folder: Location, options: ReadOptions, images: str = "image
         label_names = _label_names(description)
         others = {int(index): structure_key(name) for index, name in _channel_names(description).items()}
         others.pop(channel or 0, None)
+        repeated = {name for name in others.values() if [*others.values()].count(name) > 1}
+        others = {index: f"{name}_{index}" if name in repeated else name for index, name in others.items()}
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"{folder / DESCRIPTION} does not list its labels and channels as nnU-Net does.") from error
     labels = options.labels or _gland_labels(label_names, options.structure, folder)

@@ -49,8 +49,10 @@ def assign(
             f"{' and '.join([f'{max(len(labels), 2)} folds', *missing])} need {needed}. "
             "Add subjects, or use --set folds=N. If different patients share a Patient ID, add a `subject` column."
         )
+    needed_to_learn = {one for name in counts for one in [s for s in pool if name in structures_of[s]][:2]}
     for split, count in missing.items():
-        drawn = {pool[int(place)] for place in (np.arange(count) + rng.random()) * len(pool) / count}
+        free = [subject for subject in pool if subject not in needed_to_learn] or pool
+        drawn = {free[int(place)] for place in (np.arange(count) + rng.random()) * len(free) / count}
         split_of |= dict.fromkeys(drawn, split)
         pool = [subject for subject in pool if subject not in drawn]
 

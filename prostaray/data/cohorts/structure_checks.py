@@ -9,7 +9,7 @@ from prostaray.data.structures import are_all_zones, is_zone
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import bounding_box, dice
 
-WHOLE_GLAND_DSC, MIN_ZONES_DSC = 0.9, 0.7
+WHOLE_GLAND_DSC, MIN_ZONES_DSC = 0.85, 0.7
 Overlaps = Mapping[tuple[str, str], int]
 
 
@@ -29,13 +29,12 @@ def suspect_labels(mask: Image) -> Iterator[str]:
     if len(mask.voxels) == 1 or not mask.voxels.any():
         return
     zones = [name for name in mask.layers if is_zone(name)]
-    empty = [name for name, voxels in mask.layers.items() if not voxels.any()]
+    empty = [name for name in zones if not mask.layers[name].any()]
     for name, voxels in mask.layers.items():
-        if (empty or name[0] == "p" or name not in zones) and dice(voxels, mask.voxels) > WHOLE_GLAND_DSC - 0.05 * bool(
-            empty
-        ):
+        is_inner_zone = name in zones and name[0] != "p"  # which does fill most of an enlarged gland
+        if (empty or not is_inner_zone) and dice(voxels, mask.voxels) > WHOLE_GLAND_DSC:
             yield f"{name} covers the whole gland"
-    yield from (f"{name} is empty, and every gland has one" for name in empty if name in zones and name[0] in "pt")
+    yield from (f"{name} is empty, and every gland has one" for name in empty if name[0] in "pt")
     if (
         are_all_zones(zones)
         and dice(np.any([mask.layers[name] for name in zones], axis=0), mask.voxels) < MIN_ZONES_DSC

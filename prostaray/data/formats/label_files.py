@@ -77,8 +77,9 @@ def open_labels(case: Case, file: Location, grid: Grid | None, value_names: Sequ
         )
     values = _whole_numbers(_label_values(raster), raster.source)
     named = dict(enumerate(noted_names(notes) or value_names, 1))
-    if len(named) == 1:  # 1 or 255, or whatever an editor made of it
-        return LabelFile(file, placed, named, {1: 1}, lambda _: values != 0, by_model=by_model)
+    if len(named) == 1 and len(np.unique(values[values != 0])) < 2:  # 1 or 255, or whatever an editor made of it
+        return LabelFile(file, placed, named, {1: 1}, lambda _: values != 0, values, by_model)
+    named = named if named and values.max() <= len(named) else {}  # an editor keeps the note, whatever is added
     return LabelFile(file, placed, named, {key: key for key in named}, values=values, by_model=by_model)
 
 

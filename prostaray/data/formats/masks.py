@@ -18,12 +18,15 @@ from prostaray.data.structures import (
     is_zone,
     merged_name,
     structure_key,
+    without_lesion_number,
 )
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
+from prostaray.geometry.parts import with_cut_outs
 from prostaray.storage.location import Location, printable
 
 MAX_LABELS_LISTED = 8
+IGNORE = "ignore"  # nnU-Net's label for voxels that nobody has labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,8 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
             f"{case.image} has several label files: {listed}. Name one in the `mask` column of a case table."
         )
     labels = open_labels(case, case.mask, grid)
+    if labels.values is not None and (isinstance(case.labels, tuple) or _learned_values(case)):
+        labels = replace(labels, names={}, union=None)  # the user's values go before the names in our header's note
     by_model = labels.by_model or case.mask_by_model
     if by_model and not (case.mask_is_named and labels.file == case.mask):
         raise InputError(
@@ -90,7 +95,7 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
         name for name, keys in held.items() if name not in wanted and (labels.names or not taken.issuperset(keys))
     ]
     unused += [name for name, file in own_files.items() if file and name not in wanted]
-    return Mask(replace(gland, layers=layers), labels.file, structures, by_model, tuple(unused))
+    return Mask(_whole(gland, layers), labels.file, structures, by_model, tuple(unused))
 
 
 def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_names: Sequence[str] = ()) -> Mask:
@@ -100,11 +105,12 @@ def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_
     """
     labels = open_labels(case, file, grid, value_names)
     gland, structures = _gland(labels, case, is_prediction=True)
-    held = _further(labels, case, structures) if labels.names or len(labels.present) > 1 else {}
-    if not labels.names and isinstance(case.learn, tuple) and labels.present != [1]:
-        held |= {name: values for name, values in case.learn if values}
+    is_binary = not labels.names and labels.present in ([], [1], [255])
+    held = {} if is_binary else _further(labels, case, structures) | ({} if labels.names else _learned_values(case))
     layers = {name: labels.voxels(keys).voxels for name, keys in held.items()}
-    return Mask(replace(gland, layers=layers), labels.file, structures, labels.by_model)
+    is_learned = case.learn or case.structure_files
+    image = _whole(gland, layers) if is_learned else replace(gland, layers=layers)
+    return Mask(image, labels.file, structures, labels.by_model)
 
 
 def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> dict[str, Image]:
@@ -118,8 +124,20 @@ def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> 
         keys[MAIN] = [key for key, own in labels.names.items() if structure_key(own) not in {*names} - {MAIN}]
         keys[MAIN] = [key for key in keys[MAIN] if len(keys[MAIN]) == 1 or is_gland(labels.names[key])]
     if lost := [name for name in names if not keys[name]]:
-        raise InputError(f"{file} no longer has a structure named {lost[0]}. Give it that name again.")
+        raise InputError(f"{file} no longer holds {lost[0]} under that name, or has gained a value. Undo that change.")
     return {name: labels.voxels(own) for name, own in keys.items()}
+
+
+def _whole(gland: Image, layers: dict[str, np.ndarray]) -> Image:
+    others = (voxels for name, voxels in layers.items() if not is_zone(name))
+    return Image(with_cut_outs(gland.voxels, others), gland.grid, layers)
+
+
+def _learned_values(case: Case) -> dict[str, tuple[int, ...]]:
+    """The values that --learn gives for structures in the mask itself."""
+    elsewhere = {name for name, file in case.structure_files if file != case.mask}
+    learned = case.learn if isinstance(case.learn, tuple) else ()
+    return {name: values for name, values in learned if values and name not in elsewhere}
 
 
 def _gland(labels: LabelFile, case: Case, is_prediction: bool) -> tuple[Image, tuple[str, ...]]:
@@ -128,15 +146,16 @@ def _gland(labels: LabelFile, case: Case, is_prediction: bool) -> tuple[Image, t
         keys = _choose(labels, case, is_prediction)
         return labels.voxels(keys), tuple(labels.names[key] for key in keys)
     wanted, structures = _described(case) if case.label_names and not is_prediction else (case.labels, ())
-    present, learned = labels.present, dict(case.learn) if isinstance(case.learn, tuple) else {}
+    present, learned = labels.present, _learned_values(case)
     if isinstance(wanted, tuple) and not (is_prediction and len(present) == 1):  # most predictions are 0 and 1
         return labels.voxels(wanted), structures
-    of_zones = {value for name, values in learned.items() if is_zone(name) for value in values or ()}
-    if (
-        wanted is None
-        and len(present) > 1
-        and not (are_all_zones([*filter(is_zone, learned)]) and of_zones >= {*present})
-    ):
+    if wanted is None and learned and not (is_prediction and len(present) == 1):
+        zones, rest = [*filter(is_zone, learned)], {*present} - {*sum(learned.values(), ())}
+        if are_all_zones(zones) and not rest:
+            return labels.voxels([value for zone in zones for value in learned[zone]]), structures
+        if not zones and len(rest) < 2:
+            return labels.voxels([*rest]), structures
+    if wanted is None and len(present) > 1:
         listed = ", ".join(map(str, present[:MAX_LABELS_LISTED]))
         if len(present) > MAX_LABELS_LISTED:
             raise InputError(
@@ -188,8 +207,14 @@ def _described(case: Case) -> tuple[object, tuple[str, ...]]:
     """The labels to merge, and their names in the data set's description."""
     named = dict(case.label_names)
     if case.labels is None:
+        zones = {own: name for own, name in named.items() if is_zone(name)}
+        if case.learn and are_all_zones([*zones.values()]) and not any(map(is_gland, named.values())):
+            return sum(zones, ()), tuple(zones.values())
         # Beside other labels, a mask that happens to hold one value need not hold the gland's.
         (own,) = choose_structures(named, None, "dataset.json")
+        others = {structure_key(name) for values, name in named.items() if values != own}
+        if case.learn and (case.learn == "all" or others <= {*dict(case.learn)}):
+            return sum(zones, own), (named[own],)
         if len(named) > 1:
             raise InputError(
                 f"dataset.json lists {', '.join(map(repr, named.values()))}, and the others may lie inside "
@@ -214,10 +239,13 @@ def _further(labels: LabelFile, case: Case, gland: tuple[str, ...]) -> dict[str,
         present = labels.present if len(labels.present) > 1 else []
         named = [((value,), f"label {value}") for value in present if (value,) != case.labels]
     held: dict[str, tuple[int, ...]] = {}
+    asked = {*dict(case.structure_files), *dict(case.learn if isinstance(case.learn, tuple) else ())}
     for keys, name in named:
-        if (name,) != gland and not is_gland(name):
-            # Programs give each lesion a segment of its own, under one name.
-            held[structure_key(name)] = held.get(structure_key(name), ()) + keys
+        if name == IGNORE and case.learn and {*keys} & {*labels.present}:
+            raise InputError(f"{labels.file} has voxels labelled `ignore`. Label the whole case, or leave it out.")
+        if (name,) != gland and name != IGNORE and not is_gland(name):
+            key = structure_key(name) if structure_key(name) in asked else without_lesion_number(structure_key(name))
+            held[key] = held.get(key, ()) + keys
     return held
 
 
@@ -228,11 +256,16 @@ def _from_own_file(
     labels = open_labels(case, file, grid)
     is_shared = [case.mask, *dict(case.structure_files).values()].count(file) > 1
     if labels.names:
-        keys = [key for key, own in labels.names.items() if structure_key(own) == name or len(labels.names) == 1]
+        own = {key: structure_key(own) for key, own in labels.names.items()}
+        is_alone = len(own) == 1 and not any(is_gland(one) or is_zone(one) for one in own.values())
+        keys = [key for key in own if is_alone or name in (own[key], without_lesion_number(own[key]))]
+    elif values:
+        keys = list(values)
     else:
-        is_alone = not is_shared and len(labels.present) < 2
-        keys = labels.present or [1] if is_alone or not (values or is_shared) else list(values or ())
+        keys = [] if is_shared or len(labels.present) > 1 else labels.present or [1]
     if not keys:
-        holds = ", ".join(map(repr, labels.names.values())) or "several structures"
-        raise InputError(f"{file} holds {holds}. Say which is {name}, by its name there or with --learn {name}=VALUE.")
+        holds = ", ".join(map(repr, labels.names.values())) or "several labels"
+        raise InputError(
+            f"{file} holds {holds}. Say which is {name}, by its name there or with --learn {name}=VALUE[+VALUE]."
+        )
     return labels.voxels(keys).voxels, labels.by_model

@@ -61,7 +61,8 @@ def scan_of(case: Case, raster: Raster, series: "Series | None" = None) -> Scan:
     """Takes the case's first channel from a file that is read already, and finds the others."""
     if case.channels and case.channel is None and raster.values.shape[-1] > 1:
         others = [] if case.channels == "all" else [index for _, index in case.channels]
-        case = replace(case, channel=min({*range(len(others) + 1)} - {*others}))
+        first = min({*range(len(others) + 1)} - {*others})
+        case = replace(case, channel=first if case.first_volume is None else case.first_volume)
     image = raster.grey(case.spacing_mm, case.channel)
     available = available_channels(case, 1 if raster.colour and case.channel is None else raster.values.shape[-1])
     wanted = wanted_channels(case, available)

@@ -12,6 +12,7 @@ from prostaray.data.structures import MAIN, are_all_zones, is_zone
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import measure_gland, volume_ml
+from prostaray.geometry.parts import tiling
 from prostaray.runs.results.records import FileState, Record, Result
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
@@ -114,9 +115,22 @@ def _corrected_masks(
     if not corrected:
         return [], {}
     masks = {structure: read(name)[structure] for structure, name in (held | corrected).items()}
-    if MAIN not in masks and are_all_zones(zones := list(filter(is_zone, masks))):
-        masks[MAIN] = Image(np.any([masks[zone].voxels for zone in zones], axis=0), masks[zones[0]].grid)
-    return list(corrected.values()), masks
+    rank = dict.fromkeys([MAIN, *held], 0) | {structure: 1 + (name in edited) for structure, name in corrected.items()}
+    return list(corrected.values()), masks | _following(record.result, masks, rank)
+
+
+def _following(model: Result, masks: Mapping[str, Image], rank: Mapping[str, int]) -> dict[str, Image]:
+    """Where the model's zones tiled its gland, the one that the user did not edit follows the other."""
+    zones = list(filter(is_zone, masks))
+    zoned_ml = sum(getattr(model, f"{zone}_volume_ml", None) or 0 for zone in zones)
+    if not (are_all_zones(zones) and np.isclose(zoned_ml, model.volume_ml or 0, atol=1e-3)):
+        return {}
+    voxels, grid = [masks[zone].voxels for zone in zones], masks[zones[0]].grid
+    lead = max(rank[zone] for zone in zones) - rank[MAIN]
+    if lead > 0 or MAIN not in masks:
+        return {MAIN: Image(np.any(voxels, axis=0), grid)}
+    tiles = tiling(masks[MAIN].voxels, voxels, grid.spacing_mm) if lead else voxels
+    return {zone: Image(tile, grid) for zone, tile in zip(zones, tiles, strict=True)}
 
 
 def _correction_of(

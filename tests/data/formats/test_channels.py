@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from prostaray.data.formats.scans import open_scan
 from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
+from prostaray.jobs.loaded_model import with_channels_of
+from prostaray.models.specification import Specification
 from tests.data import images
 from tests.data.dicom_files import write_series
 from tests.data.images import at, case_of, saved
@@ -84,6 +87,22 @@ def test_the_series_of_a_study_are_its_channels(tmp_path):
         open_scan(ReadOptions.of(channel="t2,high_b").applied_to(case_of(tmp_path)))
 
 
+def test_the_first_series_never_stands_in_for_another_channel(tmp_path):
+    write_series(SCAN, tmp_path / "t2")
+    (tmp_path / "cases.csv").write_text("image,image.adc\nt2,t2\n")
+    with pytest.raises(InputError, match="no series for the channel adc"):
+        open_scan(only_case(tmp_path / "cases.csv"))
+
+
+def test_a_model_reads_the_volumes_that_it_was_trained_on(tmp_path):
+    file = images.save_with_nibabel(
+        np.stack([SCAN.voxels + n for n in range(3)]), images.affine_of(SCAN.grid), tmp_path / "a.nii"
+    )
+    model = SimpleNamespace(specification=Specification(channels=("T2", "adc"), channel_numbers=(2, 1)))
+    image = open_scan(with_channels_of(model, case_of(file))).image
+    assert np.array_equal(image.voxels, SCAN.voxels + 2) and np.array_equal(image.layers["adc"], SCAN.voxels + 1)
+
+
 def test_the_real_adc_map_covers_the_middle_of_its_t2(real_data, tmp_path):
     for name in ("prostatex-dicom", "prostatex-other-series"):
         shutil.copytree(real_data / "formats" / name, tmp_path / name)
@@ -97,3 +116,5 @@ def test_the_few_labelled_cases_are_spread_over_the_folds(seed):
     cases = [replace(case_of("a"), name=f"case{index}", subject=f"subject{index}") for index in range(30)]
     assigned = assign(cases, 5, seed, {}, [{"pz"} if index < 3 else set() for index in range(30)])
     assert len({case.fold for case in assigned[:3]}) == 3
+    held_out = assign(cases, 5, seed, {"test": 0.3, "calibration": 0.2}, [{"urethra"}] * 2)
+    assert [case.split for case in held_out[:2]] == ["train"] * 2

@@ -194,6 +194,29 @@ def test_a_corrected_gland_leaves_no_stale_zone_volume(segment):
     assert rows("out/results.csv")[0]["pz_volume_ml"] == ""
 
 
+def test_zones_follow_a_corrected_gland_each_time_and_the_gland_follows_them(segment):
+    segment("in --out out --format nrrd")
+    segment(command := "in --out out --write pz,tz")
+    for shift in (3, -3):
+        moved = np.roll(GLAND.voxels, shift, 1)
+        write_mask(Image(moved, SCAN.grid), at(Path("out/a.nrrd")))
+        _, (result,), _ = segment(command)
+        assert np.array_equal(voxels("out/a.nii.gz") > 0, moved)
+        assert result["pz_volume_ml"] + result["tz_volume_ml"] == pytest.approx(result["volume_ml"])
+    segment("in --out other --format nrrd")
+    segment(command := "in --out other --write pz,tz")
+    write_mask(Image(TRUTH["tz"] * np.uint8(2), SCAN.grid), at(Path("other/a.nii.gz")), names=["pz", "tz"])
+    assert segment(command)[1][0]["volume_ml"] == ML["tz"]
+    assert np.array_equal(nrrd.read("other/a.nrrd")[0].T, TRUTH["tz"])
+
+
+def test_a_value_that_the_user_added_is_not_passed_over(segment):
+    segment(command := "in --out out --write pz,tz")
+    write_mask(Image(TRUTH["pz"] + TRUTH["tz"] * np.uint8(3), SCAN.grid), at(Path("out/a.nii.gz")), names=["pz", "tz"])
+    status, _, error = segment(command)
+    assert status == 1 and "gained a value" in error and rows("out/results.csv")[0]["volume_ml"] == ""
+
+
 def test_other_structures_replace_an_unedited_file_and_the_same_are_skipped(segment):
     segment("in --out out")
     assert "as --write changed" in segment("in --out out --write pz,tz")[2]

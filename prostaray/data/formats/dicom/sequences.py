@@ -40,7 +40,7 @@ def is_plain_t2(first: Instance, description: str) -> bool | None:
 def diffusion_kind(first: Instance, description: str) -> str | None:
     """`adc` for a map of the diffusion coefficient, `high_b` for an image at a high b-value, else None."""
     words, types = description.replace("_", " "), set(first.header.get("ImageType") or [])
-    if "EADC" in types or re.search(r"eadc|exp", words, re.IGNORECASE):
+    if "EADC" in types or re.search(r"eadc|\bexp(onential)?\b|exp ?adc", words, re.IGNORECASE):
         return None
     if "ADC" in types or re.search(r"adc|apparent diff", words, re.IGNORECASE):
         return "adc"

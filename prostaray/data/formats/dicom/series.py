@@ -161,6 +161,8 @@ def series_of_channel(channel: Channel, first: Series | None) -> Series:
             f"{'; '.join(one.label for one in chosen)}. Name one's folder in a column `image.{channel.name}`."
         )
     series = series_of(replace(case, series=chosen[0].number or chosen[0].description) if chosen else case)
+    if first and series.uid == first.uid:
+        raise InputError(f"{channel.image} holds no series for the channel {channel.name}, only {first.label}. Add it.")
     with parsing(channel.image):
         if first and len({one.header.get("FrameOfReferenceUID") for one in (first, series)}) > 1:
             raise InputError(
