@@ -6,6 +6,7 @@ import torch
 
 from prostaray.data.cohorts.structure_checks import overlaps_of, suspect_labels
 from prostaray.geometry.image import Image
+from prostaray.models.mr.cascade.box import Box, swollen
 from prostaray.models.mr.cascade.gland import sized_for
 from prostaray.models.mr.channels import scaled_channel
 from prostaray.models.mr.segmenter import stages
@@ -63,6 +64,14 @@ def test_the_box_grows_to_hold_a_structure_beyond_the_gland():
     box = stage.box_around(example.extent)
     offsets = abs(np.argwhere(MASK.layers["sv"]) * MASK.grid.spacing_mm - box.centre_mm)
     assert (offsets < box.half_mm).all() and not (offsets < box.half_mm / stage.growth).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_swelling_moves_the_core_and_nothing_far_outside_the_gland(seed):
+    extent = structured_examples()[0].extent
+    depths, points = Box(extent.centre_mm, extent.radii_mm * 1.5, (8, 32, 32)).points(torch.device("cpu"))
+    moved = (swollen(depths, points, extent, np.random.default_rng(seed))[1] - points).norm(dim=0)
+    assert moved[:, 8:24, 8:24].max() > 0.5 and moved[:, :5].max() < 1e-3 and moved[:, :, -5:].max() < 1e-3
 
 
 def test_new_channels_and_structures_leave_a_fine_tuned_network_as_it_was():

@@ -15,6 +15,7 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.cluster_utils import Cluster
 
+from prostaray.data.names import relative_path
 from prostaray.errors import InputError
 from prostaray.library_settings import environment
 from prostaray.runs.summary import read_summary
@@ -128,9 +129,11 @@ def test_a_killed_run_on_s3_is_taken_over_and_outlasts_its_tracking_server(phant
         assert [point.step for point in client.get_metric_history(runs["fold 0"].info.run_id, "cnn loss")][-1] == 60
 
         finish(arguments, log)  # without a server, the record goes to a store in the bucket
-        with run.reading() as fetched:
-            assert_same_results(fetched, tmp_path / "expected")
-            assert set(mlflow_runs(embedded_store(fetched))[1]) == set(runs)
+        fetched = tmp_path / "fetched"
+        for file in run.files():
+            (Location.parse(fetched) / relative_path(file, run)).write_bytes(file.read_bytes())
+        assert_same_results(fetched, tmp_path / "expected")
+        assert set(mlflow_runs(embedded_store(fetched))[1]) == set(runs)
 
 
 JOIN = """

@@ -122,7 +122,7 @@ def test_a_signal_outside_training_ends_every_process_and_changes_nothing(
     number, phantom_tables, uninterrupted, tmp_path
 ):
     arguments = train_arguments("trus", phantom_tables["trus"], tmp_path / "run")
-    for index, phase in enumerate(["Reading cases", "Predicting the calibration subjects", "Chosen"]):
+    for index, phase in enumerate(["Reading cases", "Training the folds: done", "Chosen"]):
         with started(arguments, log := tmp_path / f"log{index}") as job:
             until(job, lambda phase=phase, log=log: phase in log.read_text())
             stop(job, number, log)

@@ -12,7 +12,7 @@ from prostaray.geometry.sampling import Volume
 from prostaray.models.augmentation import blurred_or_sharpened, noise_like, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
-from prostaray.models.mr.cascade.box import FIELD_KNOTS, Box, field_of_view
+from prostaray.models.mr.cascade.box import FIELD_KNOTS, Box, field_of_view, swollen
 from prostaray.models.mr.cascade.unet import SHAPE_MULTIPLE, UNet
 from prostaray.models.mr.channels import LOWEST, is_quantitative
 from prostaray.models.mr.example import Example
@@ -81,6 +81,8 @@ class GlandStage(Stage):
         centre = true.centre_mm + true.half_mm / self.growth * rng.normal(0, SHIFT)
         half = true.half_mm * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 3))
         points = Box(centre, half, shape).points(device, rng)
+        if any(own.relation == "divides" and own.name in example.reaches for own in self.specification.structures):
+            points = swollen(*points, example.extent, rng)
         deviations = np.reshape([LOG_BIAS_FIELD, LOG_GAIN_FIELD], (2, 1, 1, 1))
         bias, gain = upsampled(rng.normal(0, deviations, (2, *FIELD_KNOTS)), shape, device).exp()
         seen = torch.as_tensor(field_of_view(shape, rng, CUT_CHANCE), device=device)
