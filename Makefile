@@ -35,6 +35,8 @@ drill: $(INSTALLED)
 	$(BIN)/pytest -m drill
 
 # Rebuilds the packaged model: make model DATA=promise12/with-zones.csv
+# Only DICOM says that it is T2, so the last line does.
 model: $(INSTALLED)
 	$(BIN)/prostaray train mr '$(DATA)' --learn pz=1,tz=2 --out runs/packaged --preset cpu
-	cp runs/packaged/model/model.json runs/packaged/model/model.safetensors prostaray/runs/packaged/
+	cp runs/packaged/model/model.safetensors prostaray/runs/packaged/
+	sed '/"channels"/{n;s/""/"T2"/;}' runs/packaged/model/model.json > prostaray/runs/packaged/model.json
