@@ -195,7 +195,7 @@ def _choose(labels: LabelFile, case: Case, is_prediction: bool) -> list[int]:
             asked = as_asked()
     if gland is None or (asked and case.structure):
         return as_asked()
-    if len(names) == 1 or asked == gland or case.labels == "all":
+    if len(names) == 1 or asked == gland or case.labels == "all" or case.learn:
         return gland
     if asked:
         raise InputError(f"{file} numbers its structures otherwise than the reference. Name one with --structure.")

@@ -169,6 +169,13 @@ def test_each_format_is_read_back_as_labels(dicom, file):
     )
 
 
+def test_named_predictions_are_scored_against_numbered_references(segment):
+    segment("in --out out --write gland,lesion")
+    saved(Image(np.where(SPOTS & GLAND.voxels, 2, GLAND.voxels).astype(np.uint8), SCAN.grid), Path("truth/a.nii.gz"))
+    summary = prostaray.evaluate("out", "truth", "scores", labels="1,2", learn="lesion=2")
+    assert summary.headline["dsc"] == 1 and summary.groups["all"].structures["lesion"].detection["found"] == 1
+
+
 def test_corrected_zones_are_kept_measured_and_followed(segment):
     command = "in --out out --write pz,tz --format nifti,stl"
     segment(command)
