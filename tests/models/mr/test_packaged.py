@@ -60,7 +60,7 @@ FAULTS = [
 @pytest.fixture(scope="module", params=["phantom", "real"])
 def example(request):
     if request.param == "phantom":
-        return mr_phantom(3)
+        return mr_phantom(4)
     (case,) = read_cases(str(request.getfixturevalue("real_data") / "formats/promise12-mhd"))
     image = read_scan(case)
     return image.reordered(), read_mask(case, image.grid).reordered()

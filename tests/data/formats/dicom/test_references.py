@@ -37,7 +37,7 @@ def reference(folder, **options):
 @pytest.mark.parametrize("write", [write_rtstruct, write_seg])
 def test_our_own_output_is_a_reference_only_if_it_is_named_or_edited(study, write):
     series = open_scan(case_of(study / "t2")).series
-    write(SHIFTED, series, at(study / "ours.dcm"))
+    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"))
     with pytest.raises(InputError, match="own output"):
         reference(study)
     with pytest.raises(InputError, match="own unreviewed output"):
@@ -47,7 +47,7 @@ def test_our_own_output_is_a_reference_only_if_it_is_named_or_edited(study, writ
     write_structure_set({"Prostate_MR": MASK, "Rectum": SHIFTED}, study / "t2", study / "manual.dcm")
     assert reference(study).origin == "manual.dcm, 'Prostate_MR'"
     assert np.array_equal(reference(study).image.voxels, MASK.voxels)
-    write(SHIFTED, series, at(study / "ours.dcm"), edited=True)
+    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"), edited=True)
     with pytest.raises(InputError, match="several label files"):
         reference(study)
 
