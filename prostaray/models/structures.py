@@ -115,9 +115,10 @@ def structure_masks(
 
 
 def carried_over(weights: Weights, before: Specification, after: Specification, wanted: Weights) -> Weights:
-    """A source model's weights for a network with other structures or channels. New ones start at zero.
+    """A source model's weights for a network with other structures or channels.
 
-    `wanted` are that network's own weights. Layers named `structures` have rows by structure, and `channels` columns.
+    `wanted` are that network's fresh weights. Layers named `structures` have rows by structure, and `channels` columns.
+    A new channel starts at zero, and so changes nothing at first. A new structure must not: it would hardly learn.
     """
     own = {key: value for key, value in weights.items() if not {"structures", "channels"} & {*key.split(".")}}
     for key, value in wanted.items():
@@ -129,6 +130,6 @@ def carried_over(weights: Weights, before: Specification, after: Specification, 
         else:
             continue
         parts = dict(zip(old, weights[key].float().chunk(len(old), axis), strict=True)) if old else {}
-        blank = torch.zeros_like(value).chunk(len(new), axis)[0]
-        own[key] = torch.cat([parts.get(name, blank) for name in new], axis)
+        fresh = (value * (layer == "structures")).chunk(len(new), axis)
+        own[key] = torch.cat([parts.get(name, start) for name, start in zip(new, fresh, strict=True)], axis)
     return own

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from prostaray.data.cases import Case
 from prostaray.data.formats.images.writing import write_mask, write_segments
@@ -176,7 +177,9 @@ class Run:
             self.folder.write_record(self.record)
 
     def _initial_weights(self, stages: tuple[Stage, ...], source: Model, index: int) -> Weights:
-        networks = {stage.name: stage.network() for stage in stages}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.seed + index)
+            networks = {stage.name: stage.network() for stage in stages}
         wanted = {
             key: value for name, own in networks.items() for key, value in with_prefix(name, own.state_dict()).items()
         }
