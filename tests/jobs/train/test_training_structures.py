@@ -54,7 +54,7 @@ def test_fine_tuning_adds_structures_and_the_channel_that_alone_shows_some(store
     command = train_arguments("mr", write_table(tmp_path / "more", glands), tmp_path / "again")
     assert run([*command, "--from", str(tmp_path / "run")]) == 0
     summary = json.loads((tmp_path / "again/summary.json").read_text())
-    assert not summary["groups"]["cross-validation"]["structures"] and "pz, tz, lesion, sv" in summary["notes"][0]
+    assert not summary["groups"]["cross-validation"]["structures"] and "lesion, sv, pz, tz" in summary["notes"][0]
     kept = prostaray.load(tmp_path / "again").analyse(tmp_path / "new_0000.nii.gz").mask
     assert all(dice(kept.layers[name], own) > 0.7 for name, own in mask.layers.items())
 
