@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class LabelFile:
         """The union of these structures, or of these values."""
         return self.placed(self.union(keys) if self.union else np.isin(np.asarray(self.values), keys))
 
-    @property
+    @cached_property
     def present(self) -> list[int]:
         """The values other than 0 of a plain image."""
         return [] if self.values is None else np.unique(self.values[self.values != 0]).astype(int).tolist()

@@ -95,7 +95,7 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
         name for name, keys in held.items() if name not in wanted and (labels.names or not taken.issuperset(keys))
     ]
     unused += [name for name, file in own_files.items() if file and name not in wanted]
-    return Mask(_whole(gland, layers), labels.file, structures, by_model, tuple(unused))
+    return Mask(_filled(gland, layers), labels.file, structures, by_model, tuple(unused))
 
 
 def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_names: Sequence[str] = ()) -> Mask:
@@ -109,7 +109,7 @@ def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_
     held = {} if is_binary else _further(labels, case, structures) | ({} if labels.names else _learned_values(case))
     layers = {name: labels.voxels(keys).voxels for name, keys in held.items()}
     is_learned = case.learn or case.structure_files
-    image = _whole(gland, layers) if is_learned else replace(gland, layers=layers)
+    image = _filled(gland, layers) if is_learned else replace(gland, layers=layers)
     return Mask(image, labels.file, structures, labels.by_model)
 
 
@@ -128,7 +128,8 @@ def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> 
     return {name: labels.voxels(own) for name, own in keys.items()}
 
 
-def _whole(gland: Image, layers: dict[str, np.ndarray]) -> Image:
+def _filled(gland: Image, layers: dict[str, np.ndarray]) -> Image:
+    """The gland with its layers, and with the holes that they left in it filled."""
     others = (voxels for name, voxels in layers.items() if not is_zone(name))
     return Image(with_cut_outs(gland.voxels, others), gland.grid, layers)
 
