@@ -8,15 +8,17 @@ from prostaray.errors import InputError, with_python_wording
 if TYPE_CHECKING:
     from prostaray.jobs.check import check
     from prostaray.jobs.compare import compare
+    from prostaray.jobs.correct import correct
     from prostaray.jobs.evaluate.job import evaluate
     from prostaray.jobs.loaded_model import load, read
     from prostaray.jobs.segment.job import segment
     from prostaray.jobs.train.job import train, tune
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "check", "compare", "evaluate", "load", "read", "segment", "train", "tune"]
+__all__ = ["InputError", "check", "compare", "correct", "evaluate", "load", "read", "segment", "train", "tune"]
 _MODULES = {"load": "loaded_model", "read": "loaded_model", "train": "train.job", "tune": "train.job"}
 _MODULES |= {"check": "check", "compare": "compare", "evaluate": "evaluate.job", "segment": "segment.job"}
+_MODULES |= {"correct": "correct"}
 
 
 def __getattr__(name: str) -> Any:

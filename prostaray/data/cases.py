@@ -7,6 +7,8 @@ from typing import Literal
 from prostaray.storage.location import Location
 
 Split = Literal["train", "calibration", "test"]
+# Who drew a mask: a model of ours, a person who started from that model's mask, or anyone else.
+Author = Literal["model", "corrected", "other"]
 Labels = tuple[int, ...] | Literal["all"]
 # Any other column may hold names or record numbers, and reaches a report only if the user groups by it.
 DEFAULT_GROUPS = ("site", "fold", "split")
@@ -50,7 +52,10 @@ class Case:
     dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
     rival_masks: tuple[Location, ...] = ()  # other label files found for this scan; the user has to choose
     mask_is_named: bool = True  # by the user, and not found by a folder's layout
-    mask_by_model: bool = False  # the records of `segment` say so
+    mask_by: Author = "other"  # as far as the records of `segment` say
+    unscored_structures: tuple[str, ...] = ()  # further ones whose labels are the model's own
+    reviewed_digest: str = ""  # of the scan, where the mask was reviewed on it
+    cells: dict[str, str] = field(default_factory=dict)  # its row of a table, as it was typed
     label_names: tuple[tuple[tuple[int, ...], str], ...] = ()  # from dataset.json: a label's values, and its name
     learn: Learn | None = None  # without it, the structures that have a column
     structure_files: tuple[tuple[str, Location | None], ...] = ()  # the columns mask.NAME; None is not labelled

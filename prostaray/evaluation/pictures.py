@@ -11,6 +11,7 @@ from skimage import measure
 from prostaray.geometry.image import AXIAL_AXES, PLANES, Image
 from prostaray.geometry.metrics import Spacing, bounding_box
 
+PICTURE_BUDGET_BYTES = 6_000_000  # of one page
 MARGIN = 0.2  # of the gland's longest side, on every side
 SIDE = 1000  # contours are drawn on a square of this many units
 STORED_PLANES = ("slice", "along a row", "along a column")
@@ -85,8 +86,8 @@ class Window:
 def draw(
     caption: str, values: np.ndarray | None, masks: Mapping[str, np.ndarray], spacing_mm: Spacing, pixels: int = 160
 ) -> Picture:
-    """Cropped around `masks["reference"]`. Where that is empty there is nothing safe to show but the contours."""
-    gland = masks["reference"]
+    """Cropped around the first mask. Where that is empty there is nothing safe to show but the contours."""
+    gland = next(iter(masks.values()))
     window = Window.around(gland, spacing_mm)
     jpeg = window.jpeg(values, pixels) if values is not None and gland.any() else b""
     return Picture(caption, jpeg, {name: window.contour(mask) for name, mask in masks.items()})
@@ -97,18 +98,18 @@ def draw_whole(caption: str, values: np.ndarray, pixels: int = 160) -> Picture:
     return Picture(caption, Window.around(np.ones(values.shape, bool), (1, 1)).jpeg(values, pixels))
 
 
-def draw_planes(reference: Image, predicted: Image, scan: Image | None) -> tuple[Picture, ...]:
-    """Three planes through the gland's middle, or one where the image has no third dimension to measure."""
-    grid = reference.grid
+def draw_planes(named: Mapping[str, Image], scan: Image | None) -> tuple[Picture, ...]:
+    """Three planes through the first mask's middle, or one where the image has no third dimension to measure."""
+    grid = next(iter(named.values())).grid
     is_volume = grid.shape[0] > 1 and grid.slice_step_known
     upright = is_volume and grid.in_patient_frame
 
     def shown(image: Image) -> np.ndarray:
         return image.reordered().voxels[::-1] if upright else image.voxels  # the head at the top
 
-    masks = {"reference": shown(reference), "predicted": shown(predicted)}
-    gland = masks["reference"] if masks["reference"].any() else masks["predicted"]
-    if not gland.any():
+    masks = {name: shown(mask) for name, mask in named.items()}
+    gland = next((mask for mask in masks.values() if mask.any()), None)
+    if gland is None:
         return ()
     values = None if scan is None else shown(scan)
     spacing = grid.spacing_mm[grid.reordering_to(AXIAL_AXES)[0]] if upright else grid.spacing_mm

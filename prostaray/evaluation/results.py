@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -15,8 +15,9 @@ from prostaray.data.formats.tables import write_csv
 from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.evaluation.detection import Detection
+from prostaray.evaluation.fine_tuning import verdict_in_words
 from prostaray.evaluation.report.page import Curves, render_report
-from prostaray.evaluation.scoring import METRICS, CaseScore
+from prostaray.evaluation.scoring import METRICS, OWN_MASKS, CaseScore
 from prostaray.evaluation.slices.scoring import FULL, UltrasoundResults
 from prostaray.evaluation.slices.summary import ALL, summarise_slices
 from prostaray.evaluation.summary import summarise_group
@@ -33,6 +34,7 @@ METRICS_SCHEMA = pa.schema(
     + [("reference_ml", pa.float64()), ("predicted_ml", pa.float64())]
     + [("needs_review", pa.bool_()), ("review_reasons", pa.string()), ("structure", pa.string())]
     + [(f"parts_{name}", pa.int64()) for name in asdict(Detection())]
+    + [("reference_by", pa.string())]
 )
 
 
@@ -53,9 +55,12 @@ def write_results(
     groups: dict[str, list[CaseScore]] = {headline_group: []}
     for score in scores:
         groups.setdefault(score.group or UNGROUPED, []).append(score)
-    if not groups[headline_group]:
+    if not (groups[headline_group] or OWN_MASKS in groups):
         raise ValueError(f"expected cases in the group {headline_group!r}, got them only in {list(groups)[1:]}")
 
+    own = {score.case for score in groups.get(OWN_MASKS, ())}
+    others = [row for row in ultrasound.slices if row.case not in own] if ultrasound else []
+    counted = replace(ultrasound, slices=others) if ultrasound and others else None
     figures = {name: summarise_group(members) for name, members in groups.items()}
     summary = {
         "format_version": 1,
@@ -65,7 +70,7 @@ def write_results(
         "headline": {name: each["mean"] for name, each in figures[headline_group]["regions"]["whole"].items()},
         "notes": list(notes),
         "groups": figures,
-        **({"ultrasound": summarise_slices(ultrasound)} if ultrasound else {}),
+        **({"ultrasound": summarise_slices(counted)} if counted else {}),
         **extra,
     }
     stored = Summary.model_validate(summary := _as_json(summary))
@@ -77,7 +82,7 @@ def write_results(
     if ultrasound:
         slices = sorted(ultrasound.slices, key=lambda row: (row.case, row.slice))
         write_csv(_as_json([asdict(row) for row in slices]), folder / "slices.csv")
-    (folder / "report.html").write_text(render_report(summary, groups, curves, ultrasound))
+    (folder / "report.html").write_text(render_report(summary, groups, curves, counted, stored.fine_tuning))
     write_stored(stored, folder / SUMMARY, exclude_unset=True)
     return stored
 
@@ -110,7 +115,7 @@ def headline_lines(summary: Summary) -> list[str]:
             f"By image, {full['n']} with a gland: DSC {full['dsc']:.3f}, HD {full['hd_mm']:.2f} mm, "
             f"95th percentile of HD across images {full['hd_p95_across_images_mm']:.2f} mm"
         )
-    return lines
+    return lines + ([verdict_in_words(summary.fine_tuning)] if summary.fine_tuning else [])
 
 
 def _line(title: str, group: Group, what: str) -> str:
@@ -143,6 +148,7 @@ def _metrics_row(score: CaseScore, structure: str, region: str) -> dict[str, Any
             f"parts_{name}": count if score.detection else None
             for name, count in asdict(score.detection or Detection()).items()
         },
+        "reference_by": score.reference_by,
     }
 
 

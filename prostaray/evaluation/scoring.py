@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from prostaray.data.cases import Case
+from prostaray.data.cases import Author, Case
 from prostaray.data.structures import is_zone
 from prostaray.evaluation.detection import Detection, detect
 from prostaray.evaluation.pictures import Picture, draw_planes
@@ -16,6 +16,7 @@ from prostaray.geometry.image import AXIAL_AXES, Image
 
 METRICS = ("dsc", "abd_mm", "hd95_mm", "hd_mm", "rvd", "surface_dice_2mm")
 REGIONS = ("whole", *regions.SECTIONS)
+OWN_MASKS = "against the model's own masks"
 
 Outcome = Literal["contoured", "missed", "false contour", "rightly empty"]
 Row = dict[str, float]  # by metric; NaN where there is nothing to measure, which keeps it outside the means
@@ -38,6 +39,7 @@ class CaseScore:
     # The file and the structure that were taken. File names may hold record numbers, so only the report shows them.
     reference_origin: str = ""
     predicted_origin: str = ""
+    reference_by: Author = "other"
     structures: Mapping[str, "CaseScore"] = field(default_factory=dict)  # the further ones that the reference labels
     detection: Detection | None = None  # of a further structure that is no zone
 
@@ -50,6 +52,12 @@ class CaseScore:
     def has_gland(self) -> bool:
         """Whether the reference is not empty."""
         return not math.isnan(self.whole["rvd"])
+
+    def against(self, author: Author, origin: str) -> "CaseScore":
+        """Says whose reference it was scored against. A model's own masks are a group apart, and never a headline."""
+        group = OWN_MASKS if author == "model" else self.group
+        structures = {name: own.against(author, origin) for name, own in self.structures.items()}
+        return replace(self, reference_by=author, reference_origin=origin, group=group, structures=structures)
 
     def in_section(self, section: str) -> "CaseScore":
         """A single image lies wholly in its section of the sweep."""
@@ -81,10 +89,13 @@ def score_case(
     predicted, scan = predicted or blank, scan and Image(scan.voxels, scan.grid)
     guesses, structures = predicted.by_structure(), {}
     for name, truth in list(reference.by_structure().items())[1:]:
-        guess = guesses.get(name, blank)
-        own = score_case(case, truth, guess, scan, group=group)
-        detection = None if is_zone(name) else detect(truth.voxels, guess.voxels)
-        structures[name] = replace(own, regions={"whole": own.whole}, pictures=own.pictures[:1], detection=detection)
+        if name not in case.unscored_structures:
+            guess = guesses.get(name, blank)
+            own = score_case(case, truth, guess, scan, group=group)
+            detection = None if is_zone(name) else detect(truth.voxels, guess.voxels)
+            structures[name] = replace(
+                own, regions={"whole": own.whole}, pictures=own.pictures[:1], detection=detection
+            )
     reference, predicted = Image(reference.voxels, reference.grid), guesses["gland"]
     voxel_ml = reference.grid.voxel_ml if reference.grid.shape[0] > 1 else None
     reference_ml, predicted_ml = (
@@ -100,9 +111,15 @@ def score_case(
         reference_ml=reference_ml,
         predicted_ml=predicted_ml,
         review_reasons=tuple(review_reasons),
-        pictures=draw_planes(reference, predicted, scan),
+        pictures=draw_planes({"reference": reference, "predicted": predicted}, scan),
         structures=structures,
     ).in_section(section if reference.grid.shape[0] == 1 else "")
+
+
+def whole_metrics(reference: Image, predicted: Image) -> Row:
+    """The metrics of the whole gland alone."""
+    masks = (Image(mask.voxels, mask.grid) for mask in (reference, predicted))
+    return _rows(*masks, outcome_of(reference.voxels, predicted.voxels), None)["whole"]
 
 
 def by_structure(scores: Sequence[CaseScore]) -> dict[str, list[CaseScore]]:

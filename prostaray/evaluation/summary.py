@@ -27,7 +27,7 @@ def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
         "regions": {
             region: summarise_region(members, region)
             for region in REGIONS
-            if (members := [score for score in scores if region in score.regions])
+            if (members := [score for score in scores if region in score.regions]) or region == "whole"
         },
         "volume_agreement": _volume_agreement(scores),
         "columns": {

@@ -12,14 +12,18 @@ from prostaray.data.options import ReadOptions, split_words
 from prostaray.distributed.mapping import in_threads
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
+from prostaray.jobs.reviewed import holds_results, reviewed_cases
 from prostaray.models.methods import Method
 from prostaray.progress import tracked
-from prostaray.runs.results.records import is_model_output
+from prostaray.runs.results.lookup import author_of
 from prostaray.storage.location import Location
 
 
 def labelled_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[str]]:
     """The cases that can be made out, and what is wrong with the rest."""
+    if holds_results(data):
+        cases, problems = reviewed_cases(data)
+        return list(map(options.applied_to, cases)), problems
     cases, problems = find_cases(data, options)
     return list(map(with_provenance, cases)), problems
 
@@ -33,8 +37,8 @@ def valid_cases(data: Location, options: ReadOptions) -> list[Case]:
 
 
 def with_provenance(case: Case) -> Case:
-    """The case, saying whether `segment` wrote its mask."""
-    return replace(case, mask_by_model=bool(case.mask and is_model_output(case.mask)))
+    """The case, saying whether its mask is or was one that `segment` wrote."""
+    return replace(case, mask_by=author_of(case.mask)) if case.mask else case
 
 
 def for_reporting(cases: Sequence[Case], group_by: Sequence[str]) -> list[Case]:
@@ -44,7 +48,8 @@ def for_reporting(cases: Sequence[Case], group_by: Sequence[str]) -> list[Case]:
         raise InputError(f"There is no column `{unknown[0]}` to group by. Give --group-by one of {', '.join(known)}.")
     shown = {"site", *group_by}
     return [
-        replace(case, columns={name: cell for name, cell in case.columns.items() if name in shown}) for case in cases
+        replace(case, columns={name: cell for name, cell in case.columns.items() if name in shown}, cells={})
+        for case in cases
     ]
 
 

@@ -19,7 +19,8 @@ from prostaray.storage.location import Address, Location
 TABLE, PAGE = "comparison.csv", "comparison.html"
 DOUBTS = {
     "trained_on": "The model of {} was trained on these cases",
-    "reference_by_model": "In {}, the reference is prostaray's own unreviewed output",
+    "reference_by_model": "In {}, the reference is the model's own mask, so the case is compared apart",
+    "reference_corrected": "In {}, the reference began as a model's mask and was corrected",
 }
 
 

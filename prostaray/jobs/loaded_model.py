@@ -47,7 +47,7 @@ class LoadedModel:
 
     @with_python_wording
     def analyse(self, scan: sitk.Image | Address, maps: bool = False, **reading: Unpack[Reading]) -> Segmentation:
-        """Returns the mask as an array, with the agreement, the review reasons and, for ultrasound, the maps."""
+        """Returns the mask as an array, with the agreement, the review reasons and, if asked for, the maps."""
         if isinstance(scan, sitk.Image):
             case = with_channels_of(self.model, _case("image", ReadOptions.of(**reading)))
             raster = from_itk(scan, is_colour=not case.channels)

@@ -29,7 +29,6 @@ class Method:
     segmenter: Callable[..., Any]  # from settings, specification, the folds' weights, shared weights and a device
     modalities: tuple[str, ...]  # of the DICOM that it can be trained on
     needs_volumes: bool
-    gives_maps: bool
     held_out: Mapping[Any, float] = field(default_factory=dict)  # the share of subjects to draw for each split
 
 
@@ -51,7 +50,6 @@ METHODS = {
             segmenter=_lazy("mr.segmenter:MrSegmenter"),
             modalities=("MR",),
             needs_volumes=True,
-            gives_maps=False,
         ),
         Method(
             "trus",
@@ -63,7 +61,6 @@ METHODS = {
             segmenter=_lazy("trus.segmenter:TrusSegmenter"),
             modalities=("MR", "US"),
             needs_volumes=False,
-            gives_maps=True,
             held_out={"test": 0.2, "calibration": 0.1},
         ),
     )

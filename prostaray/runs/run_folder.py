@@ -49,6 +49,7 @@ class RunRecord(MethodRecord):
 
     preset: Preset
     source: str | None = Field(None, validation_alias="from", serialization_alias="from")  # a model's fingerprint
+    source_name: str | None = None  # that model, in words
     finished: bool = False
     warnings: list[str] = Field(default_factory=list)
     versions: dict[str, str]

@@ -1,6 +1,6 @@
 """The content of summary.json, which a finished run and an evaluation both have."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -37,6 +37,21 @@ class Group(BaseModel):
     detection: dict[str, int | float | None] | None = None  # of a further structure's parts
 
 
+class FineTuning(BaseModel):
+    """A fine-tuned model against its source, on the held-out cases that are new to both."""
+
+    source: str
+    verdict: Literal["better", "worse", "too few cases to tell"]
+    cases: int
+    subjects: int
+    corrected: int  # of the cases, those whose reference began as a model's mask
+    before: dict[str, float]  # the source's means, by metric
+    after: dict[str, float]
+    dsc_change: float | None  # the mean over subjects
+    ci95: list[float] | None
+    source_by_case: dict[str, dict[str, float | None]]
+
+
 class Summary(BaseModel):
     """The figures of a run or an evaluation. The lists at the end name cases."""
 
@@ -51,8 +66,10 @@ class Summary(BaseModel):
     ultrasound: dict[str, Any] = {}
     tuning: dict[str, Any] = {}
     folds: dict[str, dict[str, float | None]] = {}
+    fine_tuning: FineTuning | None = None
     trained_on: list[str] = []
     reference_by_model: list[str] = []
+    reference_corrected: list[str] = []
     identical: list[str] = []
     other_structure: list[str] = []
     without_prediction: list[str] = []

@@ -5,7 +5,7 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, get_args
@@ -66,9 +66,19 @@ def read_case_table(table: Location) -> tuple[list[Case], list[str]]:
                 Channel(own, index, file, is_column=True) for index, (own, file) in channels
             )
             fields["structure_files"] = tuple(_files(row, "mask", table).items())
+            typed = zip_longest(titles, cells[: len(titles)], fillvalue="")
+            fields["cells"] = {title: cell for title, cell in typed if title and column_name(title) != "case"}
             cases.append(Case(name, subject, scan, labels if mask else None, columns=row, **fields))
             unnamed += [] if name else [scan]
     return _named(cases, unnamed, table.parent), problems
+
+
+def described_by(case: Case, cells: Mapping[str, str]) -> Case:
+    """The case, with the subject, fold, split and further columns of a row that names no files."""
+    row = {column_name(title): "" if cell.lower() in MISSING else cell.strip() for title, cell in cells.items()}
+    fold, split, subject = (row.pop(column, "") for column in ("fold", "split", "subject"))
+    given: dict[str, Any] = {"fold": _whole_number(fold) if fold else None, "split": _split(split) if split else None}
+    return replace(case, subject=subject, columns=row, **given)
 
 
 def _files(row: dict[str, str], kind: str, table: Location) -> dict[str, Location | None]:

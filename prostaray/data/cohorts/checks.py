@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from prostaray.data.cases import Case, sweeps
+from prostaray.data.cases import Author, Case, sweeps
 from prostaray.data.cohorts.structure_checks import Overlaps, overlaps_of, suspect_labels
 from prostaray.data.formats.masks import Mask, open_reference
 from prostaray.data.formats.scans import Scan, open_scan, readable
@@ -51,7 +51,7 @@ class CaseFacts:
     is_blank: bool = False
     mask_origin: str = ""  # the file and the structures that were taken, in words
     structures: tuple[str, ...] = ()
-    mask_by_model: bool = False
+    mask_by: Author = "other"
     channels: dict[str, int] = field(default_factory=dict)  # the further ones that were read, with their numbers
     first_channel: int = 0
     channel_digests: dict[str, str] = field(default_factory=dict)
@@ -87,14 +87,16 @@ def inspect_case(case: Case, method: Demands | None) -> Inspection:
     facts, image, mask = CaseFacts(), None, None
     try:
         scan = open_scan(case)
-        image = scan.image
         _inspect_scan(case, scan, method, facts)
+        if case.reviewed_digest not in ("", facts.image_digest):
+            raise InputError(f"{case.image} is not the scan that was reviewed. Restore it, or reject the case.")
+        image = scan.image
     except InputError as error:
         facts.errors.append(str(error))
     try:
         if image is not None:
             reference = open_reference(case, image.grid)
-            mask, facts.mask_origin, facts.mask_by_model = reference.image, reference.origin, reference.by_model
+            mask, facts.mask_origin, facts.mask_by = reference.image, reference.origin, reference.drawn_by
             facts.structures = reference.structures or tuple(filter(None, (case.structure or "").split(",")))
             _inspect_mask(case, mask, method, facts)
             _inspect_structures(case, reference, facts)
@@ -175,7 +177,7 @@ def _inspect_scan(case: Case, scan: Scan, method: Demands | None, facts: CaseFac
 
 def _inspect_mask(case: Case, mask: Image, method: Demands | None, facts: CaseFacts) -> None:
     facts.mask_digest, facts.gland_voxels = mask.digest(), int(np.count_nonzero(mask.voxels))
-    if facts.mask_by_model:
+    if facts.mask_by == "model" and not case.reviewed_digest:
         facts.warnings.append(
             f"The mask {case.mask} is prostaray's own unreviewed output, and says nothing new to a model."
         )

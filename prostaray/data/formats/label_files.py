@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from prostaray.data.cases import Case
+from prostaray.data.cases import Author, Case
+from prostaray.data.formats import cropped
 from prostaray.data.formats.alignment import aligned, mismatch
 from prostaray.data.formats.images.itk import NOTES_KEY
 from prostaray.data.formats.images.rasters import Raster
@@ -32,7 +33,7 @@ class LabelFile:
     numbers: dict[int, int] = field(default_factory=dict)  # by key: what --labels chooses by
     union: Callable[[Sequence[int]], np.ndarray] | None = None  # the voxels of these keys
     values: np.ndarray | None = None
-    by_model: bool = False  # its header says that it is a model's, and unchanged
+    drawn_by: Author = "other"  # by its header
     has_contours: bool = False
 
     def voxels(self, keys: Sequence[int]) -> Image:
@@ -48,6 +49,8 @@ class LabelFile:
 def open_labels(case: Case, file: Location, grid: Grid | None, value_names: Sequence[str] = ()) -> LabelFile:
     """Opens a file for `grid`, or for its own. `value_names` are those of a plain image's values 1, 2 and so on."""
     with readable(file):
+        if grid and case.reviewed_digest and file.name.endswith(cropped.SUFFIX):
+            return _open_reviewed(file, grid)
         if not is_raster(file):
             return _open_dicom(case, file, grid)
         raster = read_raster(file, as_labels=True)
@@ -62,7 +65,9 @@ def open_labels(case: Case, file: Location, grid: Grid | None, value_names: Sequ
         return Image(voxels, grid)
 
     notes = raster.header.get(NOTES_KEY, "")
-    by_model = MODEL_NOTE in notes and model_note(raster.values) in notes
+    drawn_by: Author = (
+        "other" if MODEL_NOTE not in notes else "model" if model_note(raster.values) in notes else "corrected"
+    )
     segments = {
         int(found[1]): name for key, name in raster.header.items() if (found := re.match(r"Segment(\d+)_Name$", key))
     }
@@ -74,14 +79,27 @@ def open_labels(case: Case, file: Location, grid: Grid | None, value_names: Sequ
             {key: segments[key] for key in numbers},
             numbers,
             lambda keys: np.any([_slicer_segment(raster, key) for key in keys], axis=0),
-            by_model=by_model,
+            drawn_by=drawn_by,
         )
     values = _whole_numbers(_label_values(raster), raster.source)
     named = dict(enumerate(noted_names(notes) or value_names, 1))
     if len(named) == 1 and len(np.unique(values[values != 0])) < 2:  # 1 or 255, or whatever an editor made of it
-        return LabelFile(file, placed, named, {1: 1}, lambda _: values != 0, values, by_model)
+        return LabelFile(file, placed, named, {1: 1}, lambda _: values != 0, values, drawn_by)
     named = named if named and values.max() <= len(named) else {}  # an editor keeps the note, whatever is added
-    return LabelFile(file, placed, named, {key: key for key in named}, values=values, by_model=by_model)
+    return LabelFile(file, placed, named, {key: key for key in named}, values=values, drawn_by=drawn_by)
+
+
+def _open_reviewed(file: Location, grid: Grid) -> LabelFile:
+    """Names that start with an underscore are the review's working data."""
+    masks = {name: voxels for name, voxels in cropped.read_cropped(file).items() if not name.startswith("_")}
+    names = dict(enumerate(masks, 1))
+    return LabelFile(
+        file,
+        lambda voxels: Image(voxels, grid),
+        names,
+        {key: key for key in names},
+        lambda keys: np.any([masks[names[key]] for key in keys], axis=0),
+    )
 
 
 def _open_dicom(case: Case, file: Location, grid: Grid | None) -> LabelFile:
@@ -99,7 +117,7 @@ def _open_dicom(case: Case, file: Location, grid: Grid | None) -> LabelFile:
         names,
         {number: number for number in names},
         lambda keys: dicom.label_voxels(labels, list(keys), grid),
-        by_model=dicom.is_own_output(labels),
+        drawn_by=dicom.drawn_by(labels),
         has_contours=not dicom.is_segmentation(labels),
     )
 

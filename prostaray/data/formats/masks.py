@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
-from prostaray.data.cases import Case
+from prostaray.data.cases import Author, Case
 from prostaray.data.formats.label_files import LabelFile, open_labels
 from prostaray.data.structures import (
     GLAND,
@@ -36,7 +37,7 @@ class Mask:
     image: Image
     file: Location
     structures: tuple[str, ...] = ()  # that make up the gland; empty where nothing names them
-    by_model: bool = False  # a model of ours drew it, and nobody has reviewed it
+    drawn_by: Author = "other"
     unused: tuple[str, ...] = ()  # further structures that it has labels for, and that were not asked for
 
     @property
@@ -65,7 +66,8 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
     labels = open_labels(case, case.mask, grid)
     if labels.values is not None and (isinstance(case.labels, tuple) or _learned_values(case)):
         labels = replace(labels, names={}, union=None)  # the user's values go before the names in our header's note
-    by_model = labels.by_model or case.mask_by_model
+    drawn_by = _author(labels.drawn_by, case.mask_by)
+    by_model = drawn_by == "model"
     if by_model and not (case.mask_is_named and labels.file == case.mask):
         raise InputError(
             f"{labels.file} is prostaray's own unreviewed output, and so no reference. Correct it or, if you have "
@@ -87,7 +89,7 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
     for name, values in wanted.items():
         if file := own_files.get(name):
             layers[name], own = _from_own_file(case, name, values, file, gland.grid)
-            by_model = by_model or own
+            drawn_by = _author(drawn_by, own)
         elif name not in own_files and (keys := held.get(name) or (values if not labels.names else None)):
             layers[name] = labels.voxels(values if values and not labels.names else keys).voxels
     taken = {value for values in wanted.values() for value in values or ()}
@@ -95,7 +97,9 @@ def open_reference(case: Case, grid: Grid | None = None) -> Mask:
         name for name, keys in held.items() if name not in wanted and (labels.names or not taken.issuperset(keys))
     ]
     unused += [name for name, file in own_files.items() if file and name not in wanted]
-    return Mask(_filled(gland, layers), labels.file, structures, by_model, tuple(unused))
+    return Mask(
+        _filled(gland, layers), labels.file, structures, drawn_by, () if case.reviewed_digest else tuple(unused)
+    )
 
 
 def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_names: Sequence[str] = ()) -> Mask:
@@ -110,7 +114,7 @@ def open_prediction(case: Case, file: Location, grid: Grid | None = None, value_
     layers = {name: labels.voxels(keys).voxels for name, keys in held.items()}
     is_learned = case.learn or case.structure_files
     image = _filled(gland, layers) if is_learned else replace(gland, layers=layers)
-    return Mask(image, labels.file, structures, labels.by_model)
+    return Mask(image, labels.file, structures, labels.drawn_by)
 
 
 def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> dict[str, Image]:
@@ -126,6 +130,11 @@ def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> 
     if lost := [name for name in names if not keys[name]]:
         raise InputError(f"{file} no longer holds {lost[0]} under that name, or has gained a value. Undo that change.")
     return {name: labels.voxels(own) for name, own in keys.items()}
+
+
+def _author(*claims: Author) -> Author:
+    """The claim that lets a score say least."""
+    return min(claims, key=get_args(Author).index)
 
 
 def _filled(gland: Image, layers: dict[str, np.ndarray]) -> Image:
@@ -252,8 +261,8 @@ def _further(labels: LabelFile, case: Case, gland: tuple[str, ...]) -> dict[str,
 
 def _from_own_file(
     case: Case, name: str, values: tuple[int, ...] | None, file: Location, grid: Grid
-) -> tuple[np.ndarray, bool]:
-    """A structure's voxels, and whether a model drew them. A value chooses where the file is not this one's alone."""
+) -> tuple[np.ndarray, Author]:
+    """A structure's voxels, and who drew them. A value chooses where the file is not this one's alone."""
     labels = open_labels(case, file, grid)
     is_shared = [case.mask, *dict(case.structure_files).values()].count(file) > 1
     if labels.names:
@@ -269,4 +278,4 @@ def _from_own_file(
         raise InputError(
             f"{file} holds {holds}. Say which is {name}, by its name there or with --learn {name}=VALUE[+VALUE]."
         )
-    return labels.voxels(keys).voxels, labels.by_model
+    return labels.voxels(keys).voxels, labels.drawn_by

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from prostaray.evaluation.pictures import Picture, Window, draw, draw_whole
+from prostaray.evaluation.fine_tuning import verdict_in_words
+from prostaray.evaluation.pictures import PICTURE_BUDGET_BYTES, Picture, Window, draw, draw_whole
 from prostaray.evaluation.report import charts
 from prostaray.evaluation.report.charts import Curves
 from prostaray.evaluation.report.html import LABELS, render
 from prostaray.evaluation.scoring import CaseScore, Row, by_structure
 from prostaray.evaluation.slices.scoring import STAGES, SliceExample, UltrasoundResults
 from prostaray.evaluation.summary import levels_by_column, volumes_ml
+from prostaray.runs.summary import FineTuning
 
-PICTURE_BUDGET_BYTES = 6_000_000
 MOST_SHOWN = 12  # cases of each further structure
 CHARTED = ("dsc", "abd_mm", "hd95_mm")
 
@@ -23,6 +24,7 @@ def render_report(
     groups: Mapping[str, Sequence[CaseScore]],
     curves: Curves,
     ultrasound: UltrasoundResults | None,
+    fine_tuning: FineTuning | None,
 ) -> str:
     """Returns the report as one HTML page."""
     scores = sorted((score for members in groups.values() for score in members), key=_most_urgent_first)
@@ -38,6 +40,8 @@ def render_report(
             len(score.pictures) != len(case.pictures) for score, case in zip(scores, cases, strict=True)
         ),
         ultrasound=_ultrasound_view(ultrasound) if ultrasound else None,
+        fine_tuning=fine_tuning,
+        verdict=fine_tuning and verdict_in_words(fine_tuning),
     )
 
 

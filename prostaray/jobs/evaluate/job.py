@@ -7,27 +7,17 @@ from typing import Unpack
 from prostaray.data.cases import Split
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError
+from prostaray.evaluation.notes import notes_on
 from prostaray.evaluation.results import write_results
 from prostaray.jobs.cases import parse_columns
 from prostaray.jobs.evaluate.pairs import pair_masks
 from prostaray.jobs.evaluate.scoring import findings_of, score_pairs
 from prostaray.jobs.loaded_model import LoadedModel, open_model
-from prostaray.progress import listed, say
+from prostaray.progress import say
 from prostaray.runs.stored import SOURCES, SUMMARY, require_free
 from prostaray.runs.summary import Summary, read_summary
 from prostaray.storage.location import Address, Location
 from prostaray.tracking.sync import IDENTITY, tracking
-
-NOTES = {
-    "trained_on": "The model was trained on these cases, so their scores say nothing of its accuracy",
-    "reference_by_model": "The reference is prostaray's own unreviewed output, so the score says nothing of accuracy",
-    "identical": "The prediction is the same as the reference, voxel for voxel",
-    "other_structure": "The prediction's structure has another name than the reference's",
-    "without_prediction": "No prediction, scored as a miss",
-    "without_reference": "No reference, not scored",
-    "unreadable_reference": "The reference cannot be read, so the means lack these cases",
-    "with_errors": "A file cannot be read or is on another grid",
-}
 
 
 def evaluate(
@@ -64,7 +54,7 @@ def evaluate(
         say(f"Skipped {reused} of {len(results)} cases: they were scored before, from the same inputs.")
 
     findings = findings_of(pairing, results, trained_on)
-    notes = [f"{NOTES[kind]} ({len(cases)}): {listed(cases)}." for kind, cases in findings.items() if cases]
+    notes = notes_on(findings)
     extra = {**findings, "group_by": columns}
     summary = write_results(
         folder, scores, title=f"Evaluation: {folder.name}", headline_group="", notes=notes, extra=extra

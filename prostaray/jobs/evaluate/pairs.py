@@ -18,7 +18,8 @@ from prostaray.errors import InputError
 from prostaray.jobs.cases import for_reporting, valid_cases, with_provenance
 from prostaray.progress import listed
 from prostaray.runs.results.corrections import current
-from prostaray.runs.results.records import record_of
+from prostaray.runs.results.lookup import record_of
+from prostaray.runs.results.records import Slot
 from prostaray.storage.location import Location
 
 MOST_LABELS = 32  # an image with more values is a scan
@@ -145,7 +146,7 @@ def _only(files: list[Location], name: str) -> Location:
         files = [file for file in files if not _is_scan(file)] or files
     if len(files) > 1 and (record := record_of(files[0])) and all(file.name in record.files for file in files):
         # Formats of one result. Its first output is the corrected one, if any is.
-        outputs = current(record, files[0].parent).result.outputs
+        outputs = current(Slot.of(files[0].parent, files[0].name), record).result.outputs
         if len({file.parent for file in files}) == 1:
             return min(files, key=lambda file: outputs.index(str(file)) if str(file) in outputs else len(outputs))
     if len(files) > 1:

@@ -13,6 +13,7 @@ from prostaray.data.formats.scans import read_scan
 from prostaray.data.structures import MAIN, merged_name
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
+from prostaray.evaluation.notes import AUTHORS
 from prostaray.evaluation.scoring import CaseScore, score_case
 from prostaray.geometry.image import Grid
 from prostaray.geometry.regions import sections
@@ -20,7 +21,7 @@ from prostaray.jobs.evaluate.pairs import Pair, Pairing
 from prostaray.progress import say, tracked
 from prostaray.runs.cache import ResultCache
 from prostaray.runs.results.corrections import mask_digests
-from prostaray.runs.results.records import record_of
+from prostaray.runs.results.lookup import record_of
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
@@ -37,7 +38,6 @@ class Scored:
     inputs: str = ""  # a digest of all that the score depends on
     scan_digest: str = ""
     reused: bool = False
-    reference_by_model: bool = False
     other_structure: bool = False  # by its name, than its reference
     predicted_structures: tuple[str, ...] = ()
 
@@ -67,7 +67,10 @@ def findings_of(pairing: Pairing, results: Sequence[Scored], trained_on: Collect
     both = list(zip(pairing.pairs, results, strict=True))
     return {
         "trained_on": [scored.case for pair, scored in both if pair.trained_on or scored.scan_digest in trained_on],
-        "reference_by_model": [scored.case for scored in results if scored.reference_by_model],
+        **{
+            kind: [scored.case for scored in results if scored.score and scored.score.reference_by == author]
+            for kind, author in AUTHORS.items()
+        },
         "identical": [scored.case for scored in results if scored.score and scored.score.whole["dsc"] == 1],
         "other_structure": [scored.case for scored in results if scored.other_structure],
         "without_prediction": [scored.case for pair, scored in both if scored.score and not pair.predicted],
@@ -104,7 +107,7 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
 
     scan_digest, masks = scan.digest() if scan else "", (reference, predicted)
     inputs = digest(
-        [scan_digest, case.subject, case.groups, reasons, reference.by_model],
+        [scan_digest, case.subject, case.groups, reasons, reference.drawn_by],
         [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
         [mask and mask.origin for mask in masks],
         [mask and mask_digests(mask.image.by_structure()) for mask in masks],
@@ -114,11 +117,12 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
     score = score_case(case, reference.image, predicted.image if predicted else None, scan, review_reasons=reasons)
     return Scored(
         case=case.name,
-        score=replace(score, reference_origin=reference.origin, predicted_origin=predicted.origin if predicted else ""),
+        score=replace(
+            score.against(reference.drawn_by, reference.origin), predicted_origin=predicted.origin if predicted else ""
+        ),
         inputs=inputs,
         scan_digest=scan_digest,
         errors=attempts.errors,
-        reference_by_model=reference.by_model,
         predicted_structures=tuple(predicted.image.layers) if predicted else (),
         other_structure=len({merged_name(mask.structures).casefold() for mask in masks if mask and mask.structures})
         > 1,

@@ -10,6 +10,7 @@ from prostaray.jobs.segment.targets import Target
 from prostaray.runs.results.corrections import MASK_KINDS, mask_digests, read_back
 from prostaray.runs.results.records import Record, StoredGrid
 from prostaray.storage.hashes import digest
+from prostaray.storage.location import Location
 
 
 def earlier_record(target: Target, scan: Scan, image_digest: str) -> Record | None:
@@ -41,7 +42,7 @@ def earlier_record(target: Target, scan: Scan, image_digest: str) -> Record | No
         if not (found and name in found.files):
             require_replaceable(folder / name, None)
     if found and not found.file_grid and found.image_digest == image_digest:
-        _complete(found, target, scan)
+        complete(found, target.folder, scan)
     return found
 
 
@@ -56,11 +57,11 @@ def _is_of_another_series(record: Record, target: Target, scan: Scan) -> bool:
     return (record.series_digest, record.channel or 0) != (series_digest(scan), target.case.channel or 0)
 
 
-def _complete(record: Record, target: Target, scan: Scan) -> None:
+def complete(record: Record, folder: Location, scan: Scan) -> None:
     """Adds what format 1 did not keep: the grids, and which mask each file shows."""
     record.file_grid, record.true_grid = StoredGrid.of(scan.stored_grid), StoredGrid.of(scan.image.grid)
-    for name, state in record.states(target.folder).items():
+    for name, state in record.states(folder).items():
         if state == "intact" and record.files[name].kind in MASK_KINDS:
             with suppress(InputError):
-                digests = mask_digests(read_back(record, target.folder / name))
+                digests = mask_digests(read_back(record, folder / name))
                 record.files[name].shows, record.mask_digests = digests[MAIN], digests | record.mask_digests

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from prostaray.data.cases import Author
 from prostaray.data.formats.images.writing import MASK_SUFFIXES, label_image, write_image, write_mask, write_segments
 from prostaray.data.formats.scans import Scan
 from prostaray.data.names import MAP_ENDINGS
@@ -14,6 +15,7 @@ from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.jobs.selection import DICOM_KINDS, FORMATS, Content
+from prostaray.runs.results.corrections import Current, mask_digests, shown
 from prostaray.runs.results.records import OutputFile, Record, Slot, sha256_of
 from prostaray.storage.hashes import sha256
 from prostaray.storage.location import Location
@@ -26,7 +28,7 @@ class Source:
     masks: Mapping[str, Image]  # by structure
     main_structure: str  # the gland's name in files
     maps: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by their files' ending
-    edited: bool = False  # by a person
+    drawn_by: Author = "model"
 
 
 def render(
@@ -68,14 +70,65 @@ def deliver(slot: Slot, earlier: Record | None, record: Record, contents: Mappin
         (slot.folder / name).write_bytes(content)
         record.files[name].replaced_sha256, record.files[name].stamp = "", (slot.folder / name).stamp()
     if contents or record != earlier:
-        slot.save(record)
+        slot.save(record, earlier)
     if earlier and earlier.key != record.key:
         slot.remove(earlier)
 
 
-def entry(content: Content, written: bytes, shows: str, from_correction: bool) -> OutputFile:
-    """What a record says of a new file."""
-    return OutputFile(**asdict(content), shows=shows, from_correction=from_correction, sha256=sha256(written))
+def entries(
+    files: Mapping[str, Content], contents: Mapping[str, bytes], source: Source, job: str
+) -> dict[str, OutputFile]:
+    """What a record says of each new file, in the order of `files`."""
+    digests, made = mask_digests(source.masks), {}
+    for name in sorted(contents, key=lambda name: [*files, name].index(name)):
+        content = files.get(name, Content(""))
+        made[name] = OutputFile(
+            **asdict(content),
+            shows=shows(content, digests, job),
+            from_correction=source.drawn_by == "corrected",
+            sha256=sha256(contents[name]),
+        )
+    return made
+
+
+def shows(content: Content, digests: Mapping[str, str], job: str) -> str:
+    """Names the masks or the map that such a file would show."""
+    return job if content.kind in MAP_ENDINGS else shown(digests, content.structures)
+
+
+def present_files(now: Current) -> dict[str, Content]:
+    """The outputs of a result that are still there."""
+    there = {*now.record.interrupted(now.slot.folder), *(name for name in now.states if now.states[name] != "missing")}
+    return {
+        name: Content(own.kind, own.structures) for name, own in now.record.files.items() if own.kind and name in there
+    }
+
+
+def outdated_files(
+    now: Current, files: Mapping[str, Content], digests: Mapping[str, str], job: str
+) -> dict[str, Content]:
+    """Those of these files that do not show these masks, or this job's maps."""
+    written = now.record.files
+    voxels_lost = any(not own.kind and now.states[name] == "missing" for name, own in written.items())
+    return {
+        name: content
+        for name, content in files.items()
+        if now.states.get(name, "missing") == "missing"
+        or (written[name].shows, written[name].structures) != (shows(content, digests, job), content.structures)
+        or (voxels_lost and content.kind in (".mhd", ".nhdr"))
+    }
+
+
+def files_to_follow(now: Current, files: Mapping[str, Content]) -> dict[str, Content]:
+    """Those of these files that lag behind a reviewed result. One that the user has changed is not among them."""
+    changed = [name for name, state in now.states.items() if state == "changed"]
+    voxels_changed = any(not now.record.files[name].kind for name in changed)
+    return {
+        name: content
+        for name, content in outdated_files(now, files, now.digests, now.record.job).items()
+        if content.kind not in MAP_ENDINGS and name not in changed
+        if not (voxels_changed and name.endswith((".mhd", ".nhdr")))
+    }
 
 
 def _write(content: Content, scan: Scan, source: Source, file: Location) -> None:
@@ -86,9 +139,9 @@ def _write(content: Content, scan: Scan, source: Source, file: Location) -> None
         source.main_structure if name == MAIN else name: Image(source.masks[name].voxels, grid) for name in structures
     }
     if kind == FORMATS["seg.nrrd"]:
-        write_segments({name: mask.voxels for name, mask in masks.items()}, grid, file, by_model=not source.edited)
+        write_segments({name: mask.voxels for name, mask in masks.items()}, grid, file, source.drawn_by)
     elif kind in MASK_SUFFIXES:
-        write_mask(label_image([*masks.values()]), file, not source.edited, structures if structures != (MAIN,) else ())
+        write_mask(label_image([*masks.values()]), file, source.drawn_by, structures if structures != (MAIN,) else ())
     elif kind in MAP_ENDINGS:
         if (values := source.maps.get(kind)) is None:
             raise InputError("This model gives no probability and certainty maps.")
@@ -98,7 +151,7 @@ def _write(content: Content, scan: Scan, source: Source, file: Location) -> None
 
         if scan.series is None:
             raise InputError("An RTSTRUCT or SEG needs a DICOM scan.")
-        (write_seg if kind == FORMATS["seg"] else write_rtstruct)(masks, scan.series, file, source.edited)
+        (write_seg if kind == FORMATS["seg"] else write_rtstruct)(masks, scan.series, file, source.drawn_by)
     else:
         from prostaray.data.formats.outlines import write_contours, write_mesh
 
@@ -106,4 +159,4 @@ def _write(content: Content, scan: Scan, source: Source, file: Location) -> None
         if kind == FORMATS["csv"]:
             write_contours(source.masks[name], file)
         else:
-            write_mesh(source.masks[name], file, may_be_empty=name != MAIN)
+            write_mesh(source.masks[name], file, may_be_empty=name != MAIN or source.drawn_by == "corrected")

@@ -10,12 +10,14 @@ from prostaray.data.options import Reading, ReadOptions
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.jobs.segment.overview import has_overview, write_overview
 from prostaray.jobs.segment.scans import SegmentScans
 from prostaray.jobs.segment.targets import Target, file_target, folder_targets, names_a_file, require_safe
 from prostaray.jobs.selection import Selection
 from prostaray.progress import listed, say, tracked
-from prostaray.runs.results.records import Result, record_of
-from prostaray.runs.results.table import has_table, prepare_folder, read_table, rebuild_table
+from prostaray.runs.results.lookup import prepare_folder, record_of
+from prostaray.runs.results.records import Result
+from prostaray.runs.results.table import has_table, read_table, rebuild_table
 from prostaray.storage.location import Address, Location
 
 
@@ -41,8 +43,6 @@ def segment(
     sources = [Location.parse(source) for source in ([inputs] if isinstance(inputs, Address) else inputs)]
     loaded = open_model(model)
     selection = Selection.of(loaded.specification, write, format, maps)
-    if maps and not loaded.method.gives_maps:
-        raise InputError("Only ultrasound models give probability and certainty maps. Leave out --maps.")
     cases, passed_over = find_scans(sources, options, loaded.method.needs_volumes, record_of)
     if loaded.specification.channels[1:]:
         cases = without_further_channels(cases, loaded.specification.channel_numbers[0])
@@ -68,6 +68,8 @@ def segment(
         is_wanted = len(targets) > 1 or any(result.output for result in results)
         if has_table(folder) or (is_wanted and not to_file):
             rebuild_table(folder)
+    if has_overview(folder) or (len(targets) > 1 and any(result.output for result in results)):
+        write_overview(folder)
     if on_result is None and not any(result.output for result in results):
         raise InputError("\n".join(str(result.error) for result in results))
     return results

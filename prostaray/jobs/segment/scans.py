@@ -10,12 +10,23 @@ from prostaray.data.names import MAP_ENDINGS
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import open_for, with_series_reason
 from prostaray.jobs.segment.earlier import earlier_record, series_digest
-from prostaray.jobs.segment.files import Source, deliver, entry, render, require_replaceable
+from prostaray.jobs.segment.files import (
+    Source,
+    deliver,
+    entries,
+    files_to_follow,
+    outdated_files,
+    present_files,
+    render,
+    require_replaceable,
+)
+from prostaray.jobs.segment.for_review import keep_for_review
 from prostaray.jobs.segment.targets import Target
 from prostaray.jobs.selection import DICOM_KINDS, Content
 from prostaray.models.segmentation import Segmentation
-from prostaray.runs.results.corrections import Current, current, mask_digests, measures, rounded, shown, with_outputs
+from prostaray.runs.results.corrections import Current, current, mask_digests, measures, rounded, with_outputs
 from prostaray.runs.results.records import Record, Result, SliceResult, StoredGrid
+from prostaray.runs.results.scan_place import ScanPlace
 from prostaray.storage.hashes import digest
 from prostaray.storage.locks import exclusive
 
@@ -36,9 +47,7 @@ class _Opened:
     @property
     def files(self) -> dict[str, Content]:
         """The files asked for, and those of earlier commands, which must not be left to show another mask."""
-        earlier = self.earlier.files if self.earlier else {}
-        kept = {name: Content(own.kind, own.structures) for name, own in earlier.items() if own.kind and self.has(name)}
-        return kept | self.target.files
+        return (present_files(self.now) if self.now else {}) | self.target.files
 
     @property
     def is_same_scan(self) -> bool:
@@ -54,15 +63,7 @@ class _Opened:
 
     def outdated(self, digests: Mapping[str, str], job: str) -> dict[str, Content]:
         """The files that do not show these masks, or this job's maps."""
-        earlier = self.earlier.files if self.earlier and self.is_same_scan else {}
-        voxels_lost = any(not own.kind and not self.has(name) for name, own in earlier.items())
-        return {
-            name: content
-            for name, content in self.files.items()
-            if not (name in earlier and self.has(name) and earlier[name].shows == _shows(content, digests, job))
-            or earlier[name].structures != content.structures
-            or (voxels_lost and content.kind in (".mhd", ".nhdr"))
-        }
+        return outdated_files(self.now, self.files, digests, job) if self.now and self.is_same_scan else self.files
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class SegmentScans:
                 "Give the series itself, or choose another --format."
             )
         earlier = earlier_record(target, scan, image_digest := scan.image.digest())
-        now = current(earlier, target.folder) if earlier else None
+        now = current(target.slot, earlier) if earlier else None
         return _Opened(target, scan, image_digest, earlier, now)
 
     def _segment(self, opened: list[_Opened]) -> list[Result]:
@@ -110,9 +111,8 @@ class SegmentScans:
         segmentations: list[Segmentation | None] = [None] * len(opened)
         if any(_needs_the_model(one, job) for one in opened):
             positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
-            maps = any(content.kind in MAP_ENDINGS for one in opened for content in one.files.values())
             images = [one.scan.image for one in opened]
-            segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps))
+            segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps=True))
         results = []
         for one, segmentation in zip(opened, segmentations, strict=True):
             try:
@@ -123,32 +123,29 @@ class SegmentScans:
         return results
 
     def _keep(self, one: _Opened) -> Result:
-        """Leaves the result as it is. The other formats of a corrected mask follow it."""
+        """Leaves the result as it is. The other formats of a reviewed mask follow it."""
         assert one.earlier and one.now
-        if one.now.result.error and "changed" in one.now.states.values():
-            raise InputError(one.now.result.error)
-        correction, record = one.now.correction, one.earlier.model_copy(deep=True)
+        now, record = one.now, one.earlier.model_copy(deep=True)
+        if now.result.error and "changed" in now.states.values():
+            raise InputError(now.result.error)
         record.result.input, record.result.case = one.target.key
         record.result.status, record.result.error = "skipped", None
-        if not correction:
+        if not now.is_reviewed:
             return self._write(one, record, {}, None)
         if not one.is_same_scan:
             raise InputError(
-                f"{one.now.result.output} was corrected for an earlier state of {one.target.case.image}, and is left "
-                "alone. Choose another --out, or move it away."
+                f"{now.result.output} was {now.result.review} for an earlier state of {one.target.case.image}, and is "
+                "left alone. Choose another --out, or move it away."
             )
         for name, content in one.target.files.items():
             if one.has(name) and record.files[name].structures != content.structures:
                 raise InputError(
-                    f"{one.target.folder / name} holds {', '.join(record.files[name].structures)} of a corrected "
-                    "result, and is left alone. For other structures, choose another --out."
+                    f"{one.target.folder / name} holds {', '.join(record.files[name].structures)} of a "
+                    f"{now.result.review} result, and is left alone. For other structures, choose another --out."
                 )
-        files = {
-            name: content
-            for name, content in one.outdated(record.mask_digests | mask_digests(correction), record.job).items()
-            if content.kind not in MAP_ENDINGS and not _is_users(one, name)
-        }
-        return self._write(one, record, files, Source(correction, self.model.specification.main_structure, edited=True))
+        files = files_to_follow(now, one.files)
+        source = Source(now.saved.masks, record.main_structure, drawn_by=now.drawn_by) if files else None
+        return self._write(one, record, files, source)
 
     def _write_new(self, one: _Opened, segmentation: Segmentation, job: str) -> Result:
         scan, earlier, masks = one.scan, one.earlier, segmentation.mask.by_structure()
@@ -163,6 +160,8 @@ class SegmentScans:
             file_grid=StoredGrid.of(scan.stored_grid),
             true_grid=StoredGrid.of(scan.image.grid),
             named_by_user=one.target.named_by_user,
+            main_structure=self.model.specification.main_structure,
+            structures=self.model.specification.structures,
         )
         files = one.outdated(record.mask_digests, job)
         for name in files:
@@ -170,26 +169,35 @@ class SegmentScans:
         if earlier and not (files or earlier.job):
             record.result.status = "skipped"  # format 1 could not tell that nothing has changed
         maps = dict(zip(MAP_ENDINGS, (segmentation.probability, segmentation.certainty), strict=True))
-        return self._write(one, record, files, Source(masks, self.model.specification.main_structure, maps))
+        return self._write(one, record, files, Source(masks, record.main_structure, maps), segmentation)
 
-    def _write(self, one: _Opened, record: Record, files: dict[str, Content], source: Source | None) -> Result:
+    def _write(
+        self,
+        one: _Opened,
+        record: Record,
+        files: dict[str, Content],
+        source: Source | None,
+        new: Segmentation | None = None,
+    ) -> Result:
         """Makes `files` from `source`, stores the record, and says what became of the earlier files."""
-        target, folder, edited = one.target, one.target.folder, bool(source and source.edited)
+        target, folder, edited = one.target, one.target.folder, bool(one.now and one.now.drawn_by == "corrected")
         contents, errors = render(files, folder, one.scan, source) if source else ({}, {})
         failure = " ".join(dict.fromkeys(message for name, message in errors.items() if name in target.files))
         if failure and not any(name in contents or name not in files for name in target.files):
             raise InputError(failure)
-        made, digests = {}, mask_digests(source.masks) if source else {}
-        for name in sorted(contents, key=lambda name: [*files, name].index(name)):
-            content = files.get(name, Content(""))
-            made[name] = entry(content, contents[name], _shows(content, digests, record.job), edited)
+        made = entries(files, contents, source, record.job) if source else {}
         record.files = {name: own for name, own in record.files.items() if one.has(name) and name not in errors} | made
         failed = {"status": "failed", "error": f"{target.case.image}: {failure}"} if failure else {}
         if one.earlier is None:
             record.result = record.result.model_copy(update=failed)
+        series = one.scan.series
+        record.scan = ScanPlace.of(target.case, series.files if series else [], one.scan.channels, folder)
+        record.cells = target.case.cells
+        if new:
+            keep_for_review(target.slot, record, one.scan.image, new, with_pictures=not target.named_by_user)
         deliver(target.slot, one.earlier, record, contents)
 
-        result = current(record, folder, trust_stamps=True).result
+        result = current(target.slot, record, trust_stamps=True).result
         asked = [name for name in target.files if name in record.files]
         result = with_outputs(result, folder, asked) if asked and not edited else result
         cause = (
@@ -241,24 +249,13 @@ class SegmentScans:
             if any((target.folder / name).exists() for record in own for name in record.files):
                 result.notes = [f"The earlier result of {target.case.name} stays."]
             elif not target.named_by_user:
-                target.slot.save(Record(result=result))
+                target.slot.save(Record(result=result, cells=target.case.cells), *own)
         return result
-
-
-def _shows(content: Content, digests: Mapping[str, str], job: str) -> str:
-    return job if content.kind in MAP_ENDINGS else shown(digests, content.structures)
-
-
-def _is_users(one: _Opened, name: str) -> bool:
-    """Whether the user has changed this file, or the voxels that it names."""
-    assert one.earlier and one.now
-    changed = [other for other, state in one.now.states.items() if state == "changed"]
-    return name in changed or (name.endswith((".mhd", ".nhdr")) and any(not one.earlier.files[n].kind for n in changed))
 
 
 def _needs_the_model(one: _Opened, job: str) -> bool:
     if one.earlier is None or one.now is None:
         return True
-    if one.now.correction or (one.now.result.error and "changed" in one.now.states.values()):
+    if one.now.is_reviewed or (one.now.result.error and "changed" in one.now.states.values()):
         return False
     return one.earlier.job != job or bool(one.outdated(one.earlier.mask_digests, job))

@@ -98,6 +98,7 @@ def train(
             specification=specification,
             preset=preset,
             source=source.fingerprint if source else None,
+            source_name=_source_name(from_, source) if source else None,
             warnings=_warnings(cohort, source, specification),
             versions={"prostaray": __version__, "python": platform.python_version()}
             | {n: version(n) for n in LIBRARIES},
@@ -122,7 +123,7 @@ def train(
             if not record.finished:
                 model = steps.fit(source)
                 calibration = steps.calibrate(model) if steps.calibrates_when_trained else Calibration(model)
-                steps.publish(calibration, steps.score(calibration))
+                steps.publish(calibration, steps.score(calibration), source)
     return read_summary(folder.location)
 
 
@@ -155,6 +156,14 @@ def tune(
             calibration = steps.calibrate(load_model(folder.model))
             steps.publish(calibration, steps.score(calibration))
     return read_summary(folder.location)
+
+
+def _source_name(given: object, source: Model) -> str:
+    """Without the folders above it, as the report may be shared."""
+    name = (
+        "the packaged model" if given == "packaged" else Path(given).name if isinstance(given, Address) else "a model"
+    )
+    return f"{name} ({source.fingerprint})"
 
 
 def _steps(run: Run) -> Steps:
@@ -195,10 +204,8 @@ def _data_record(data: Location, options: ReadOptions, cohort: Cohort) -> DataRe
 
 def _warnings(cohort: Cohort, source: Model | None, specification: Specification) -> list[str]:
     seen = [case.name for case, facts in cohort if source and facts.image_digest in source.trained_on]
-    own = [case.name for case, facts in cohort if facts.mask_by_model]
     texts = {
         "The model that is fine-tuned was trained on {}, so their scores are optimistic.": seen,
-        "The references of {} are prostaray's own unreviewed output, so their scores say nothing of accuracy.": own,
         "No case labels {}, so these are learned from the source model's own masks, and not scored.": [
             one.name for one in cohort.inherited.structures
         ],

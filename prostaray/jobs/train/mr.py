@@ -112,7 +112,7 @@ class MethodSteps(Steps):
         scores = list(run.predict_and_score("Segmenting and scoring", _Scorer(models), by_fold, CaseScore))
         note = "Each cross-validation case was segmented by the one fold that never saw it; other cases by all folds."
         return Scores(
-            f"MR, {model.settings.design} design", CROSS_VALIDATION, note, scores, _fold_figures(cases, scores)
+            f"MR, {model.settings.design} design", CROSS_VALIDATION, note, scores, _fold_figures(run.cohort, scores)
         )
 
 
@@ -131,11 +131,11 @@ class _Scorer:
         return [result.mask], score
 
 
-def _fold_figures(cases: Sequence[Case], scores: Sequence[CaseScore]) -> dict[int, dict[str, float]]:
+def _fold_figures(cohort: Cohort, scores: Sequence[CaseScore]) -> dict[int, dict[str, float]]:
     whole = {score.case: score.regions["whole"] for score in scores}
     rows: dict[int, list[Any]] = {}
-    for case in cases:
-        if case.fold is not None:
+    for case, facts in cohort:
+        if case.fold is not None and facts.mask_by != "model":
             rows.setdefault(case.fold, []).append(whole[case.name])
     return {
         fold: {name: float(np.mean([row[name] for row in own])) for name in own[0]}

@@ -146,8 +146,8 @@ class Run:
             for case, mask in zip(group, masks, strict=True):
                 if mask.layers:
                     every = {self.main_structure: mask.voxels, **mask.layers}
-                    write_segments(every, mask.grid, self.folder.structures(case.name), by_model=True)
-                write_mask(mask, self.folder.prediction(case.name), by_model=True)
+                    write_segments(every, mask.grid, self.folder.structures(case.name), "model")
+                write_mask(mask, self.folder.prediction(case.name), "model")
             cache.put(group[0].name, figures)
             yield figures
 

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from prostaray.evaluation.notes import AUTHORS, notes_on
 from prostaray.evaluation.results import write_results
 from prostaray.evaluation.scoring import CaseScore
 from prostaray.evaluation.slices.scoring import UltrasoundResults
+from prostaray.jobs.train.before import against_source
 from prostaray.jobs.train.cohort import Cohort
 from prostaray.jobs.train.run import Run
 from prostaray.runs.model_files import Model
@@ -58,20 +60,23 @@ class Steps(ABC):
     def score(self, calibration: Calibration) -> Scores:
         """Segments the cases that the networks never saw, and saves and scores their masks."""
 
-    def publish(self, calibration: Calibration, scores: Scores) -> None:
-        """Writes the model and the results, and marks the run as finished."""
+    def publish(self, calibration: Calibration, scores: Scores, source: Model | None = None) -> None:
+        """Writes the model and the results, and marks the run as finished. It was fine-tuned from `source`."""
         run = self.run
+        facts = {case.name: own for case, own in run.cohort}
+        cases = [score.against(facts[score.case].mask_by, facts[score.case].mask_origin) for score in scores.cases]
+        fine_tuning = against_source(run, source, cases)
         run.require_lock()
         calibration.model.save(run.folder.model)
-        origins = {case.name: facts.mask_origin for case, facts in run.cohort}
         extra = {"folds": scores.folds, "group_by": run.settings.group_by}
-        extra |= {"reference_by_model": [case.name for case, facts in run.cohort if facts.mask_by_model]}
+        by_author = {kind: [name for name in facts if facts[name].mask_by == by] for kind, by in AUTHORS.items()}
+        extra |= by_author | ({"fine_tuning": fine_tuning.model_dump()} if fine_tuning else {})
         write_results(
             run.folder.location,
-            [replace(score, reference_origin=origins[score.case]) for score in scores.cases],
+            cases,
             title=scores.title,
             headline_group=scores.headline_group,
-            notes=[*run.record.warnings, scores.note],
+            notes=[*run.record.warnings, *notes_on(by_author), scores.note],
             curves=run.fold_curves(),
             extra=extra | ({"tuning": calibration.tuning} if calibration.tuning else {}),
             ultrasound=scores.ultrasound,

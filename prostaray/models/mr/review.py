@@ -22,6 +22,8 @@ class SurfaceEstimate:
     inversion: float | None = None  # how much higher that is with the contrast negated
     correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
     structure_maps: Sequence[Volume] = ()  # each further structure's probability
+    probability: Volume | None = None  # of the gland
+    spreads_mm: np.ndarray | None = None  # for each triangle, how far off it is expected to be
 
 
 def cut_share(scan: PreparedScan, mask: Image, depth_mm: float) -> float:

@@ -11,6 +11,7 @@ from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.mesh import icosphere, voxelise
 from prostaray.geometry.metrics import bounding_box
 from prostaray.geometry.sampling import Volume
+from prostaray.geometry.separable import resampled_along_axes
 from prostaray.models.mr.channels import scaled_channel
 from prostaray.models.mr.specification import Preprocessing
 from prostaray.models.specification import Structure
@@ -83,26 +84,36 @@ class PreparedScan:
         layers = {own.name: np.zeros_like(voxels) for own in structures}
         if maps:
             box = self._around(maps[0], voxels)
-            points_mm = np.moveaxis(np.mgrid[box], 0, -1) * self.upright.spacing_mm
             # Zones reach to the gland's edge even where that has left the box.
             sampled = [
-                one.at(points_mm, zero_outside=own.relation != "divides")
+                self._sampled(one, box, zero_outside=own.relation != "divides")
                 for one, own in zip(maps, structures, strict=True)
             ]
             for name, inside in structure_masks(structures, np.stack(sampled), voxels[box]).items():
                 layers[name][box] = inside
         return Image(voxels, self.upright, layers).stored_as(self.stored)
 
-    def _around(self, volume: Volume, gland: np.ndarray) -> tuple[slice, ...]:
+    def map_of(self, volume: Volume | None) -> np.ndarray:
+        """A map in the working frame on the scan's own grid, and zero beyond it."""
+        values = np.zeros(self.upright.shape, np.float32)
+        if volume is not None:
+            box = self._around(volume)
+            values[box] = self._sampled(volume, box, zero_outside=True)
+        return Image(values, self.upright).stored_as(self.stored).voxels
+
+    def _sampled(self, volume: Volume, box: tuple[slice, ...], zero_outside: bool) -> np.ndarray:
+        axes = zip(box, self.upright.spacing_mm, volume.origin_mm, volume.spacing_mm, strict=True)
+        indices = [(np.r_[side] * own_mm - origin_mm) / step_mm for side, own_mm, origin_mm, step_mm in axes]
+        return resampled_along_axes(np.asarray(volume.values), indices, zero_outside)
+
+    def _around(self, volume: Volume, gland: np.ndarray | None = None) -> tuple[slice, ...]:
         """The part of the upright grid's content that covers the volume and the gland."""
-        ends = (
-            np.array([volume.origin_mm, volume.origin_mm + volume.shape * volume.spacing_mm]) / self.upright.spacing_mm
-        )
-        inner = bounding_box(gland) if gland.any() else self.content
-        return tuple(
-            slice(min(max(int(low), content.start), own.start), max(min(int(high), content.stop), own.stop))
-            for (low, high), content, own in zip(ends.T, self.content, inner, strict=True)
-        )
+        ends_mm = volume.origin_mm + np.outer([0, 1], volume.shape * volume.spacing_mm)
+        ends = (ends_mm / self.upright.spacing_mm).astype(int)
+        if gland is not None and gland.any():
+            inner = np.transpose([(side.start, side.stop) for side in bounding_box(gland)])
+            ends = np.array([np.minimum(ends[0], inner[0]), np.maximum(ends[1], inner[1])])
+        return tuple(slice(*own.clip(side.start, side.stop)) for own, side in zip(ends.T, self.content, strict=True))
 
 
 def _without_blank_margins(volume: Volume, blank: float) -> Volume:

@@ -1,11 +1,13 @@
 """A trained MR model of either design, from a scan to a reviewed mask."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from prostaray.geometry.image import Image
 from prostaray.models.mr.cascade import design as cascade
+from prostaray.models.mr.maps import certainty_around
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.review import review_reasons
 from prostaray.models.mr.scan import PreparedScan
@@ -38,11 +40,17 @@ class MrSegmenter:
         self, images: Sequence[Image], positions_mm: Sequence[float] | None = None, maps: bool = False
     ) -> list[Segmentation]:
         """Segments each volume by itself."""
-        return [self.segment_scan(PreparedScan.of(image, self.specification.preprocessing)) for image in images]
+        return [self.segment_scan(PreparedScan.of(image, self.specification.preprocessing), maps) for image in images]
 
     @torch.inference_mode()
-    def segment_scan(self, scan: PreparedScan) -> Segmentation:
+    def segment_scan(self, scan: PreparedScan, maps: bool = False) -> Segmentation:
         """Segments a scan that is on the working grids already."""
         outline = self.design.outline(scan)
         mask = scan.mask_of(outline.vertices, self.specification.structures, outline.structure_maps)
-        return Segmentation(mask, review_reasons(scan, outline, mask, self.specification), outline.agreement)
+        result = Segmentation(mask, review_reasons(scan, outline, mask, self.specification), outline.agreement)
+        if not maps:
+            return result
+        certainty = None
+        if outline.vertices is not None and outline.spreads_mm is not None:
+            certainty = certainty_around(outline.vertices, outline.spreads_mm)
+        return replace(result, probability=scan.map_of(outline.probability), certainty=scan.map_of(certainty))

@@ -1,59 +1,92 @@
-"""A result as its files are now. The user may have corrected its mask, or moved it away."""
+"""A result as it is now. A person may have reviewed it, corrected its mask in another program, or moved it away."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cache
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache, cached_property
 
 import numpy as np
 
+from prostaray.data.cases import Author
 from prostaray.data.formats.images.writing import MASK_SUFFIXES
 from prostaray.data.formats.masks import read_structures
-from prostaray.data.structures import MAIN, are_all_zones, is_zone
+from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
-from prostaray.geometry.measures import measure_gland, volume_ml
+from prostaray.geometry.measures import GlandSize, measure_gland, volume_ml
 from prostaray.geometry.parts import tiling
-from prostaray.runs.results.records import FileState, Record, Result
+from prostaray.runs.results.records import FileState, Record, Result, Slot
+from prostaray.runs.results.saved import Saved, load_masks
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
 MASK_KINDS = (*MASK_SUFFIXES, ".rtstruct.dcm", ".seg.dcm")  # the outputs that can be read back
-# A correction settles doubts about the outline, but not about the millimetres.
+# A person's review settles doubts about the outline, but not about the millimetres.
 LASTING_REASON = "the header"
 
 
 @dataclass(frozen=True, eq=False)
 class Current:
-    """The result that agrees with the files and, if any was corrected, the masks that they hold."""
+    """A record, with the result and the masks that agree with its files and its review."""
 
+    slot: Slot
+    record: Record
     result: Result
     states: dict[str, FileState]
-    correction: Mapping[str, Image] = field(default_factory=dict)  # by structure
+    digests: Mapping[str, str] = field(default_factory=dict)  # of the masks, by structure
+    by_hand: Sequence[str] = ()  # the structures that a person has changed
+    from_files: Mapping[str, Image] = field(default_factory=dict)  # all masks, if one was edited in another program
+
+    @property
+    def drawn_by(self) -> Author:
+        """Whether the masks are still the model's own."""
+        return "corrected" if self.result.status == "corrected" else "model"
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether a person's work would be lost with these masks."""
+        return self.result.review not in (None, "pending")
+
+    @cached_property
+    def saved(self) -> Saved:
+        """The masks, with the working data of the edit that made them."""
+        if self.from_files:
+            return Saved(self.from_files)
+        return _saved(self.slot, self.record) or Saved(_held(self.record, self.slot.folder, self.states))
 
 
-def current(record: Record, folder: Location, trust_stamps: bool = False) -> Current:
-    """Looks at the record's files, and measures a corrected mask again."""
+def current(slot: Slot, record: Record, trust_stamps: bool = False) -> Current:
+    """Looks at the record's files and its review, and measures a mask that was edited in another program."""
+    folder, review = slot.folder, record.review
     states = record.states(folder, trust_stamps)
     present = [name for name, own in record.files.items() if own.kind and states[name] != "missing"]
     result = with_outputs(record.result, folder, present)
-    sizes = ("volume_ml", "width_mm", "height_mm", "length_mm", *(result.model_extra or ()))
+    sizes = (*(own.name for own in fields(GlandSize)), *(result.model_extra or ()))
     unmeasured = dict.fromkeys(sizes) | {"needs_review": True}
-    if record.files and not present:
+    if record.files and not (present or (review.revision and record.interrupted(folder))):
         gone = {"status": "missing", "review": None, "review_reasons": ["its files are gone"]}
-        return Current(result.model_copy(update=unmeasured | gone), states)
+        return Current(slot, record, result.model_copy(update=unmeasured | gone), states)
     try:
-        corrected, masks = _corrected_masks(record, folder, states)
+        corrected, masks = _corrected_masks(slot, record, states)
     except InputError as error:
         message = f"An output was changed after prostaray wrote it, and is left alone, but cannot be measured. {error}"
-        return Current(result.model_copy(update=unmeasured | {"status": "failed", "error": message}), states)
-    if not corrected:
-        return Current(result, states)
-    name = corrected[0]
-    reasons = [reason for reason in result.review_reasons if reason.startswith(LASTING_REASON)]
-    changes = {"status": "corrected", "review": "corrected", "needs_review": bool(reasons), "review_reasons": reasons}
-    result = with_outputs(result, folder, [name, *(other for other in present if other != name)])
-    # What no file holds may not fit the corrected masks.
-    return Current(result.model_copy(update=unmeasured | measures(masks) | changes | {"error": None}), states, masks)
+        failed = {"status": "failed", "error": message}
+        return Current(slot, record, result.model_copy(update=unmeasured | failed), states)
+    digests = mask_digests(masks) or (review.edit.digests if review.edit else record.mask_digests)
+    by_hand = [*(review.edit.by_hand if review.edit else ()), *corrected]
+    by_hand = [name for name in dict.fromkeys(by_hand) if digests.get(name) != record.mask_digests.get(name)]
+    decision = review.decision if review.decided_on == digests else None
+    changes: dict[str, object] = {}
+    is_corrected = any(own != record.mask_digests.get(name) for name, own in digests.items())
+    if is_corrected or decision == "accepted":
+        reasons = [reason for reason in result.review_reasons if reason.startswith(LASTING_REASON)]
+        changes |= {"review": "accepted", "needs_review": bool(reasons), "review_reasons": reasons}
+    if is_corrected:
+        result = with_outputs(result, folder, list(dict.fromkeys([*corrected.values(), *present])))
+        measured = measures(masks) if masks or not review.edit else review.edit.measures
+        changes |= dict.fromkeys(sizes) | measured | {"status": "corrected", "review": "corrected", "error": None}
+    if decision == "rejected":
+        changes |= {"review": "rejected", "review_note": review.note, "needs_review": True}
+    return Current(slot, record, result.model_copy(update=changes), states, digests, by_hand, masks)
 
 
 def with_outputs(result: Result, folder: Location, file_names: list[str]) -> Result:
@@ -93,18 +126,39 @@ def read_back(record: Record, file: Location) -> dict[str, Image]:
     }
 
 
+def _saved(slot: Slot, record: Record) -> Saved | None:
+    """As `review` left them, or else the model's own. Format 1 kept neither."""
+    name = record.review.history[record.review.position] if record.review.history else record.model_masks
+    return load_masks(slot, record, name) if name else None
+
+
+def _readable(record: Record, states: dict[str, FileState]) -> list[str]:
+    return [name for name, own in record.files.items() if own.kind in MASK_KINDS and states[name] != "missing"]
+
+
+def _held(record: Record, folder: Location, states: dict[str, FileState]) -> dict[str, Image]:
+    for name in _readable(record, states):
+        return read_back(record, folder / name)
+    raise InputError(f"No output of {record.result.case} in {folder} is a mask. Run `segment` on it again.")
+
+
 def _corrected_masks(
-    record: Record, folder: Location, states: dict[str, FileState]
-) -> tuple[list[str], dict[str, Image]]:
-    """The files that hold a correction and, if there are any, every structure as it now stands."""
+    slot: Slot, record: Record, states: dict[str, FileState]
+) -> tuple[dict[str, str], dict[str, Image]]:
+    """The file of each structure that was corrected in another program and, if there is any, every structure."""
+    folder, readable, edit = slot.folder, _readable(record, states), record.review.edit
     voxels_changed = any(states[name] == "changed" for name, own in record.files.items() if not own.kind)
-    readable = [name for name, own in record.files.items() if own.kind in MASK_KINDS and states[name] != "missing"]
     edited = [
         name for name in readable if states[name] == "changed" or (voxels_changed and name.endswith((".mhd", ".nhdr")))
     ]
-    followed = [name for name in readable if record.files[name].from_correction and name not in edited]
+    followed = [
+        name
+        for name in readable
+        if (own := record.files[name]).from_correction and name not in edited and not own.superseded
+        if not (edit and own.shows == shown(edit.digests, own.structures))
+    ]
     read = cache(lambda name: read_back(record, folder / name))
-    held = {structure: name for name in readable for structure in record.files[name].structures}
+    held = dict.fromkeys(structure for name in readable for structure in record.files[name].structures)
     # Files that were edited go before those that we made from an edit.
     corrected = {
         structure: name
@@ -113,24 +167,25 @@ def _corrected_masks(
         or (name := _correction_of(structure, record, folder, read, followed, edited))
     }
     if not corrected:
-        return [], {}
-    masks = {structure: read(name)[structure] for structure, name in (held | corrected).items()}
-    rank = dict.fromkeys([MAIN, *held], 0) | {structure: 1 + (name in edited) for structure, name in corrected.items()}
-    return list(corrected.values()), masks | _following(record.result, masks, rank)
+        return {}, {}
+    saved = _saved(slot, record)
+    masks = {**(saved.masks if saved else {}), **{name: read(file)[name] for name, file in corrected.items()}}
+    rank = dict.fromkeys(masks, 0) | {structure: 1 + (name in edited) for structure, name in corrected.items()}
+    return corrected, masks | _following(record.zones, masks, rank)
 
 
-def _following(model: Result, masks: Mapping[str, Image], rank: Mapping[str, int]) -> dict[str, Image]:
-    """Where the model's zones tiled its gland, the one that the user did not edit follows the other."""
-    zones = list(filter(is_zone, masks))
-    zoned_ml = sum(getattr(model, f"{zone}_volume_ml", None) or 0 for zone in zones)
-    if not (are_all_zones(zones) and np.isclose(zoned_ml, model.volume_ml or 0, atol=1e-3)):
+def _following(zones: Sequence[str], masks: Mapping[str, Image], rank: Mapping[str, int]) -> dict[str, Image]:
+    """Of a gland and its zones, the side that the user did not edit follows the other."""
+    if not zones:
         return {}
-    voxels, grid = [masks[zone].voxels for zone in zones], masks[zones[0]].grid
+    voxels, grid = [masks[zone].voxels for zone in zones], masks[MAIN].grid
     lead = max(rank[zone] for zone in zones) - rank[MAIN]
-    if lead > 0 or MAIN not in masks:
-        return {MAIN: Image(np.any(voxels, axis=0), grid)}
-    tiles = tiling(masks[MAIN].voxels, voxels, grid.spacing_mm) if lead else voxels
-    return {zone: Image(tile, grid) for zone, tile in zip(zones, tiles, strict=True)}
+    if lead > 0:
+        drawn = np.any([masks[zone].voxels for zone in zones if rank[zone]], axis=0)
+        voxels = [own if rank[zone] else own & ~drawn for zone, own in zip(zones, voxels, strict=True)]
+    tiles = tiling(masks[MAIN].voxels, voxels, grid.spacing_mm) if lead < 0 else voxels
+    gland = {MAIN: Image(np.any(voxels, axis=0), grid)} if lead > 0 else {}
+    return gland | {zone: Image(tile, grid) for zone, tile in zip(zones, tiles, strict=True)}
 
 
 def _correction_of(
@@ -150,7 +205,8 @@ def _correction_of(
         if name in edited and structure in own.structures
     }
     # A file that was only saved again is no correction, and one that a later edit started from is out of date.
-    outdated = {record.mask_digests.get(structure), *(was for name, was in written.items() if digests.get(name) != was)}
+    known = record.review.edit.digests if record.review.edit else record.mask_digests
+    outdated = {known.get(structure), *(was for name, was in written.items() if digests.get(name) != was)}
     digests = {name: own for name, own in digests.items() if own not in outdated}
     if len(set(digests.values())) > 1:
         raise InputError(f"{' and '.join(str(folder / name) for name in digests)} differ. Keep only the right one.")

@@ -3,22 +3,21 @@
 A file that no record lists, or that has changed since, is the user's: a scan, a reference or a corrected mask.
 """
 
-import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from prostaray.data import names
-from prostaray.data.structures import MAIN
+from prostaray.data.structures import GLAND, MAIN
 from prostaray.geometry.image import Grid
+from prostaray.models.specification import Structure
+from prostaray.runs.results.scan_place import ScanPlace
 from prostaray.runs.stored import read_stored
 from prostaray.storage.hashes import digest, sha256
 from prostaray.storage.location import Location
-from prostaray.storage.locks import exclusive
 
 FOLDER = ".prostaray"
 OUTPUT_SUFFIXES = (*names.RASTER_SUFFIXES, *names.DICOM_SUFFIXES, ".contours.csv", ".csv", ".stl", ".ply", ".vtk")
@@ -55,7 +54,8 @@ class Result(BaseModel, extra="allow"):
     series: str | None = None
     model: str = ""
     error: str | None = None
-    review: Literal["pending", "corrected"] | None = None
+    review: Literal["pending", "accepted", "corrected", "rejected"] | None = None
+    review_note: str | None = None  # why it was rejected
     outputs: list[str] = []
     slices: list[SliceResult] = []
     notes: list[str] = []  # what this command replaced, removed or left alone
@@ -68,6 +68,7 @@ class OutputFile(BaseModel):
     structures: tuple[str, ...] = (MAIN,)
     shows: str = ""  # names the masks or map that it was made from
     from_correction: bool = False
+    superseded: bool = False  # by a later edit in `review`, which it has yet to follow
     sha256: str
     replaced_sha256: str = ""  # a record is written before its files, and a kill may come between them
     stamp: tuple[int, int] | None = None
@@ -103,6 +104,26 @@ class StoredGrid(BaseModel):
         return Grid(**{name: np.array(value) if isinstance(value, list) else value for name, value in self})  # type: ignore[arg-type]
 
 
+class Edit(BaseModel):
+    """The masks after a change in `review`."""
+
+    digests: dict[str, str]  # by structure
+    measures: dict[str, float | None]
+    by_hand: list[str]  # the structures that a person changed. Others are the model's, or only followed
+
+
+class Review(BaseModel):
+    """What a person has done with a result in `review`."""
+
+    revision: int = 0  # counts the changes, so that one made on an outdated view can be refused
+    history: list[str] = []  # the file of the masks before the first edit, and after each
+    position: int = 0  # in the history. What comes after it was undone
+    edit: Edit | None = None  # at that position
+    decision: Literal["accepted", "rejected"] | None = None
+    decided_on: dict[str, str] = {}  # the digests of the masks that the decision is about
+    note: str = ""
+
+
 class Record(BaseModel):
     """One scan's result: what it was made from, the model's own measures, and its files in this folder."""
 
@@ -117,11 +138,34 @@ class Record(BaseModel):
     file_grid: StoredGrid | None = None  # the masks' files are on this one
     true_grid: StoredGrid | None = None  # with the spacing that the user gave
     named_by_user: bool = False
+    scan: ScanPlace | None = None
+    cells: dict[str, str] = {}  # further columns of its row in results.csv
+    main_structure: str = GLAND
+    structures: tuple[Structure, ...] = ()
+    model_masks: str = ""  # the file beside the record that has the model's own masks and maps
+    pictures: str = ""  # the file beside it that has small views of the result
+    uncertainty: float | None = None
+    traits: list[float] = []  # by which scans are told to be alike
+    review: Review = Field(default_factory=Review)
+
+    @property
+    def zones(self) -> list[str]:
+        """The structures that tile the gland."""
+        return [own.name for own in self.structures if own.relation == "divides"]
+
+    @property
+    def hidden_files(self) -> set[str]:
+        """The names of the files beside the record that it needs."""
+        return {self.model_masks, self.pictures, *self.review.history} - {""}
 
     @property
     def key(self) -> tuple[str, str]:
         """The scan's input and case, which tell it from others."""
         return self.result.input, self.result.case
+
+    def interrupted(self, folder: Location) -> list[str]:
+        """The files that a kill may have left as they were before the record was written."""
+        return [name for name, own in self.files.items() if own.replaced_sha256 and (folder / name).exists()]
 
     def states(self, folder: Location, trust_stamps: bool = False) -> dict[str, FileState]:
         """What has become of each of its files."""
@@ -144,9 +188,11 @@ class Slot:
         """Reads them."""
         return list(_read(self.place.files()))
 
-    def save(self, record: Record) -> None:
-        """Writes a record, in the place of its scan's earlier one."""
+    def save(self, record: Record, earlier: Record | None = None) -> None:
+        """Writes a record in the place of its scan's earlier one, and deletes the files that only that needed."""
         self._file(record).write_text(record.model_dump_json())
+        for name in earlier.hidden_files - record.hidden_files if earlier else ():
+            (self.place / name).delete()
 
     def remove(self, record: Record) -> None:
         """Deletes a record."""
@@ -156,42 +202,10 @@ class Slot:
         return self.place / f"{digest(record.key)}.json"
 
 
-def records_in(folder: Location) -> list[Record]:
+def records_in(folder: Location) -> list[tuple[Slot, Record]]:
     """Those of the outputs directly in this folder."""
-    return list(_read((folder / FOLDER / "results").files()))
-
-
-def record_of(file: Location) -> Record | None:
-    """The record that lists this file, whether or not the file has changed since."""
-    unmapped = re.sub(f"({'|'.join(names.MAP_ENDINGS)})(?=\\.nii\\.gz$)", "", file.name)
-    records = [record for name in {file.name, unmapped} for record in Slot.of(file.parent, name).records()]
-    return next((record for record in records if file.name in record.files), None) or _from_receipts(file)
-
-
-def is_model_output(file: Location) -> bool:
-    """Whether the file is a model's mask, exactly as `segment` wrote it."""
-    record = record_of(file)
-    if record is None or record.files[file.name].from_correction:
-        return False
-    states = record.states(file.parent)
-    return all(states[name] == "intact" for name, own in record.files.items() if name == file.name or not own.kind)
-
-
-def upgrade_receipts(folder: Location) -> None:
-    """Turns format 1, a receipt for each file, into records."""
-    for receipt in (folder / FOLDER).files(recursive=False):
-        file = folder / receipt.name.removesuffix(".json")
-        if receipt.name.endswith(".json") and (record := _from_receipts(file)):
-            slot = Slot.of(folder, next(name for name, own in record.files.items() if own.kind))
-            with exclusive(slot.place):
-                # Formats that were asked for at different times each have the scan's result.
-                for other in slot.records():
-                    if other.key == record.key:
-                        newer, older = sorted([record, other], key=lambda one: -_written_at(one, folder))
-                        record = newer.model_copy(update={"files": older.files | newer.files})
-                slot.save(record)
-            for name in record.files:
-                _receipt_place(folder / name).delete()
+    files = (folder / FOLDER / "results").files()
+    return [(Slot(folder, file.parent.name), record) for file in files for record in _read([file])]
 
 
 def sha256_of(file: Location) -> str:
@@ -203,42 +217,3 @@ def _read(files: Iterable[Location]) -> Iterator[Record]:
     for file in (file for file in files if file.name.endswith(".json")):
         with suppress(FileNotFoundError):  # another process has just moved it
             yield read_stored(file, Record, "Delete it: the files that it listed are then left alone.")
-
-
-def _receipt_place(file: Location) -> Location:
-    return file.parent / FOLDER / f"{file.name}.json"
-
-
-def _receipt(file: Location) -> dict[str, Any]:
-    place = _receipt_place(file)
-    return json.loads(place.read_bytes()) if place.exists() else {}
-
-
-def _from_receipts(file: Location) -> Record | None:
-    try:
-        receipt = _receipt(file)
-        result, files = Result.model_validate(receipt["result"]), {}
-        outputs = [output.rpartition("/")[2] for output in result.outputs]
-        for name in [*outputs, *receipt["files"]]:
-            if (own := _receipt(file.parent / name)) and own["job"] == receipt["job"]:
-                kind = _kind_of(file.parent / name) if name in outputs else ""
-                files[name] = OutputFile(kind=kind, sha256=own["sha256"], replaced_sha256=own["replaced_sha256"])
-    except (ValueError, KeyError, TypeError, ValidationError):
-        return None
-    result.review = "pending"
-    is_whole = file.name in files and any(own.kind for own in files.values())
-    return Record(result=result, files=files, image_digest=receipt["image_digest"]) if is_whole else None
-
-
-def _kind_of(file: Location) -> str:
-    """Of a file that a receipt lists."""
-    if names.is_named_as_map(file):
-        return "_" + names.stem(file.name).rpartition("_")[2]
-    ending = names.suffix(file.name, OUTPUT_SUFFIXES)
-    if ending == ".dcm":
-        return ".rtstruct.dcm" if file.exists() and b"RTSTRUCT" in file.read_bytes()[:4096] else ".seg.dcm"
-    return ".contours.csv" if ending == ".csv" else ending
-
-
-def _written_at(record: Record, folder: Location) -> int:
-    return max(((folder / name).stamp() or (0, 0))[1] for name in record.files)

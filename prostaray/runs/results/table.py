@@ -1,31 +1,19 @@
 """results.csv: a row for each record in an output folder, and the columns that the user added."""
 
 import csv
-from collections.abc import Iterable
-from urllib.parse import quote, unquote
 
 from prostaray.data.formats.tables import read_csv, write_csv
-from prostaray.data.names import is_within, relative_path
+from prostaray.data.names import is_within
 from prostaray.errors import InputError
 from prostaray.runs.results.corrections import current
-from prostaray.runs.results.records import FOLDER, Result, records_in, upgrade_receipts
+from prostaray.runs.results.lookup import all_records
+from prostaray.runs.results.records import FOLDER, Record, Result, Slot
 from prostaray.storage.location import Location
 from prostaray.storage.locks import exclusive
 
 RESULTS = "results.csv"
 COLUMNS = [name for name in Result.model_fields if name not in ("outputs", "slices", "notes")]
-SUBFOLDERS = f"{FOLDER}/subfolders"
 Row = dict[str, object]
-
-
-def prepare_folder(out: Location, folders: Iterable[Location]) -> None:
-    """Readies the folders that outputs will go to, and notes those below `out` so that the table finds them."""
-    for folder in {out, *folders}:
-        if (folder / FOLDER).exists():
-            with exclusive(folder / FOLDER):
-                upgrade_receipts(folder)
-        if folder != out:
-            (out / SUBFOLDERS / quote(relative_path(folder, out), safe="")).write_text("")
 
 
 def read_table(out: Location) -> list[dict[str, str]]:
@@ -61,17 +49,38 @@ def rebuild_table(out: Location) -> None:
                 break
 
 
+def update_row(out: Location, slot: Slot, key: tuple[str, str]) -> None:
+    """Brings one record's row up to date, if the folder has a table. That is far quicker than rebuilding it."""
+    with exclusive(out / FOLDER):
+        rows, own = read_table(out), [record for record in slot.records() if record.key == key]
+        places = [index for index, row in enumerate(rows) if (row["input"], row["case"]) == key]
+        if own and len(places) == 1:
+            changed = _row(slot, own[0], rows[places[0]])
+            write_csv([changed if index in places else row for index, row in enumerate(rows)], out / RESULTS)
+            return
+    if rows:
+        rebuild_table(out)
+
+
+def _row(slot: Slot, record: Record, earlier: dict[str, str]) -> Row:
+    result = current(slot, record, trust_stamps=True).result
+    row = {name: _cell(getattr(result, name)) for name in (*COLUMNS, *(result.model_extra or ()))}
+    for name, cell in record.cells.items():
+        row[f"input_{name}" if name in row else name] = cell
+    return row | {name: cell for name, cell in earlier.items() if name not in row}
+
+
 def _rows(out: Location) -> list[Row]:
-    folders = [out, *(out / unquote(mark.name) for mark in (out / SUBFOLDERS).files())]
-    records = [(record, folder) for folder in folders for record in records_in(folder)]
+    records = all_records(out)
     earlier = {(row["input"], row["case"]): row for row in read_table(out)}
     # The scans or the folder may have moved since a row was written.
     by_file = {(row["case"], row.get("output", "").rpartition("/")[2]): key for key, row in earlier.items()}
-    finished = {record.key for record, _ in records if record.files}
-    recorded = {record.key for record, _ in records}
+    finished = {record.key for _, record in records if record.files}
+    recorded = {record.key for _, record in records}
     rows: list[Row] = []
     unmatched = dict(earlier)
-    for record, folder in records:
+    for slot, record in records:
+        folder = slot.folder
         moved = [key for name in record.files if (key := by_file.get((record.key[1], name))) and key not in recorded]
         moved = [key for key in moved if not _is_another_file(Location.parse(earlier[key]["output"]), folder, out)]
         key = moved[0] if moved and record.key not in earlier else record.key
@@ -80,9 +89,7 @@ def _rows(out: Location) -> list[Row]:
             record.key in finished or (row.get("output") and Location.parse(row["output"]).exists())
         ):
             unmatched.pop(key, None)
-            result = current(record, folder, trust_stamps=True).result
-            rows.append({name: _cell(getattr(result, name)) for name in (*COLUMNS, *(result.model_extra or ()))})
-            rows[-1] |= {name: cell for name, cell in row.items() if name not in rows[-1]}
+            rows.append(_row(slot, record, row))
     # A row without a record, as in a folder that was copied without its hidden files, stays as it is.
     rows += [{**dict.fromkeys(COLUMNS, ""), **row} for row in unmatched.values()]
     return sorted(rows, key=lambda row: (str(row["input"]), str(row["case"]), str(row["output"])))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydicom import Dataset
 
+from prostaray.data.cases import Author
 from prostaray.data.formats.alignment import TOLERANCE_VOXELS, aligned, describe
 from prostaray.data.formats.dicom.files import Instance, parsing
 from prostaray.data.formats.dicom.series import LABEL_MODALITIES, Series, Unreadable, sort_into_series
@@ -63,15 +64,20 @@ def is_segmentation(labels: Instance) -> bool:
     return labels.header.Modality == "SEG"
 
 
-def is_own_output(labels: Instance) -> bool:
-    """Whether a model of ours drew it, and nobody has edited or approved it since."""
+def drawn_by(labels: Instance) -> Author:
+    """Who drew it, by its header. Whoever approved a model's contours may also have edited them."""
     with parsing(labels.location):
         header = labels.header
-        if header.get("Manufacturer") != PRODUCT or header.get("ApprovalStatus") == "APPROVED":
-            return False
-        ways = [item.get("ROIGenerationAlgorithm") for item in header.get("StructureSetROISequence", [])]
-        ways += [item.get("SegmentAlgorithmType") for item in header.get("SegmentSequence", [])]
-        return all(way == "AUTOMATIC" for way in ways)
+        ways = {item.get("ROIGenerationAlgorithm") for item in header.get("StructureSetROISequence", [])}
+        ways |= {item.get("SegmentAlgorithmType") for item in header.get("SegmentSequence", [])}
+        if header.get("Manufacturer") != PRODUCT or not ways & {"AUTOMATIC", "SEMIAUTOMATIC"}:
+            return "other"
+        return "model" if ways == {"AUTOMATIC"} and header.get("ApprovalStatus") != "APPROVED" else "corrected"
+
+
+def is_own_output(labels: Instance) -> bool:
+    """Whether a model of ours drew it, and nobody has edited or approved it since."""
+    return drawn_by(labels) == "model"
 
 
 def belongs_to(labels: Instance, scan: Series) -> bool:

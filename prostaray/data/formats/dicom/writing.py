@@ -10,6 +10,7 @@ from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from prostaray import __version__
+from prostaray.data.cases import Author
 from prostaray.data.formats.dicom.codes import category_and_type, interpreted_type
 from prostaray.data.formats.dicom.files import Instance, parsing
 from prostaray.data.formats.dicom.labels import PRODUCT
@@ -26,6 +27,7 @@ SERIES_NUMBER = 900
 DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 UTF_8 = "ISO_IR 192"
 MAX_NAME_LETTERS = 64
+ALGORITHMS = {"model": "AUTOMATIC", "corrected": "SEMIAUTOMATIC", "other": "MANUAL"}
 DATE, TIME = r"[12]\d{3}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])", r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?"
 # Each must be there, if only empty. Anonymisers delete them, or put in placeholders that do not have these forms.
 PATIENT_AND_STUDY = {
@@ -39,8 +41,10 @@ PATIENT_AND_STUDY = {
 COPIED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 
 
-def write_rtstruct(masks: Mapping[str, Image], series: Series, destination: Location, edited: bool = False) -> None:
-    """Writes an unapproved ROI for each mask. `edited` says that a person has corrected the model's."""
+def write_rtstruct(
+    masks: Mapping[str, Image], series: Series, destination: Location, drawn_by: Author = "model"
+) -> None:
+    """Writes an unapproved ROI for each mask."""
     with parsing(series.folder):
         frames, _ = _source_frames(series, "An RTSTRUCT")
         frame_of_reference, now = series.header.FrameOfReferenceUID, datetime.now()
@@ -77,7 +81,7 @@ def write_rtstruct(masks: Mapping[str, Image], series: Series, destination: Loca
                     ROINumber=number,
                     ReferencedFrameOfReferenceUID=frame_of_reference,
                     ROIName=name[:MAX_NAME_LETTERS],
-                    ROIGenerationAlgorithm=_algorithm(edited),
+                    ROIGenerationAlgorithm=ALGORITHMS[drawn_by],
                 )
                 for number, name in enumerate(masks, 1)
             ],
@@ -99,8 +103,8 @@ def write_rtstruct(masks: Mapping[str, Image], series: Series, destination: Loca
             dataset.save_as(path, enforce_file_format=True)
 
 
-def write_seg(masks: Mapping[str, Image], series: Series, destination: Location, edited: bool = False) -> None:
-    """Writes a binary segment for each mask. `edited` says that a person has corrected the model's."""
+def write_seg(masks: Mapping[str, Image], series: Series, destination: Location, drawn_by: Author = "model") -> None:
+    """Writes a binary segment for each mask."""
     import highdicom
     from pydicom.sr.codedict import codes
 
@@ -111,7 +115,7 @@ def write_seg(masks: Mapping[str, Image], series: Series, destination: Location,
                 number,
                 name[:MAX_NAME_LETTERS],
                 *category_and_type(name),
-                algorithm_type=_algorithm(edited),
+                algorithm_type=ALGORITHMS[drawn_by],
                 algorithm_identification=highdicom.AlgorithmIdentificationSequence(
                     PRODUCT, codes.DCM.ArtificialIntelligence, __version__
                 ),
@@ -193,10 +197,6 @@ def _patient_and_study(series: Series) -> dict[str, str]:
     values = {keyword: str(series.header.get(keyword) or "") for keyword in (*PATIENT_AND_STUDY, *COPIED_IF_PRESENT)}
     required = {key: values[key] if re.fullmatch(form, values[key]) else "" for key, form in PATIENT_AND_STUDY.items()}
     return {"SpecificCharacterSet": UTF_8} | required | {key: values[key] for key in COPIED_IF_PRESENT if values[key]}
-
-
-def _algorithm(edited: bool) -> str:
-    return "SEMIAUTOMATIC" if edited else "AUTOMATIC"
 
 
 def _source_frames(series: Series, product: str) -> tuple[list[Frame], Grid]:

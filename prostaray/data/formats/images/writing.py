@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import SimpleITK as sitk
 
+from prostaray.data.cases import Author
 from prostaray.data.formats.images.itk import TOLERANT_ITK, header_of, to_itk
 from prostaray.data.formats.images.nifti import copy_placement
 from prostaray.data.names import MEDICAL_SUFFIXES, NIFTI_SUFFIXES, suffix
@@ -16,22 +17,20 @@ from prostaray.storage.location import Location
 
 MASK_SUFFIXES = (*MEDICAL_SUFFIXES, ".png", ".tif", ".tiff", ".bmp")
 MODEL_NOTE, NAMES_NOTE = "prostaray model", "labels "
+EDITED_NOTE = f"{MODEL_NOTE} edited"
 NOTES_BYTES = 46  # of NIfTI's 79, beside the notes on the geometry. Longer names are left to the record
 
 
-def write_mask(mask: Image, destination: Location, by_model: bool = False, names: Sequence[str] = ()) -> None:
+def write_mask(mask: Image, destination: Location, drawn_by: Author = "other", names: Sequence[str] = ()) -> None:
     """Writes a mask as 0 and 1, or labels as 1, 2 and so on with their `names`. A picture's one label is 255.
 
-    With `by_model`, the header says that the mask is a model's, so that no copy of it passes for a reference.
+    The header says if the mask is a model's, or started from one, so that no copy of it passes for a reference.
     """
     voxels = mask.voxels.astype(np.uint8 if len(names) > 1 else bool, copy=False)
     if suffix(destination.name, MEDICAL_SUFFIXES):
-        notes = [model_note(voxels)] * by_model + [NAMES_NOTE + ",".join(names)] * bool(names)
-        write_image(
-            Image(voxels, mask.grid),
-            destination,
-            "; ".join(notes if len("; ".join(notes).encode()) <= NOTES_BYTES else notes[:by_model]),
-        )
+        note = _author_note(voxels, drawn_by)
+        notes = "; ".join(filter(None, [note, NAMES_NOTE + ",".join(names) if names else ""]))
+        write_image(Image(voxels, mask.grid), destination, notes if len(notes.encode()) <= NOTES_BYTES else note)
     elif suffix(destination.name, MASK_SUFFIXES):
         _write_picture(voxels * np.uint8(1 if len(names) > 1 else 255), destination)
     else:
@@ -48,7 +47,9 @@ def label_image(masks: Sequence[Image]) -> Image:
     )
 
 
-def write_segments(masks: Mapping[str, np.ndarray], grid: Grid, destination: Location, by_model: bool = False) -> None:
+def write_segments(
+    masks: Mapping[str, np.ndarray], grid: Grid, destination: Location, drawn_by: Author = "other"
+) -> None:
     """Writes named masks with their colours as 3D Slicer's .seg.nrrd. Those that overlap go into separate layers."""
     layers: list[np.ndarray] = []
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
@@ -60,7 +61,7 @@ def write_segments(masks: Mapping[str, np.ndarray], grid: Grid, destination: Loc
         extent = " ".join(f"0 {size - 1}" for size in grid.shape[::-1])
         own = {"ID": name, "Name": name, "Color": colour, "Layer": place, "LabelValue": index + 1, "Extent": extent}
         fields |= {f"Segment{index}_{key}": str(value) for key, value in own.items()}
-    parts = [to_itk(Image(layer, grid), model_note(np.stack(layers, -1)) * by_model) for layer in layers]
+    parts = [to_itk(Image(layer, grid), _author_note(np.stack(layers, -1), drawn_by)) for layer in layers]
     image = sitk.Compose(parts) if len(parts) > 1 else parts[0]
     for key, value in (header_of(parts[0]) | fields).items():
         image.SetMetaData(key, value)
@@ -70,6 +71,10 @@ def write_segments(masks: Mapping[str, np.ndarray], grid: Grid, destination: Loc
 def model_note(voxels: np.ndarray) -> str:
     """Marks these very voxels as a model's. An editor may keep the note, which then no longer fits."""
     return f"{MODEL_NOTE} {zlib.crc32(np.ascontiguousarray(voxels, np.uint8).data):08x}"
+
+
+def _author_note(voxels: np.ndarray, drawn_by: Author) -> str:
+    return model_note(voxels) if drawn_by == "model" else EDITED_NOTE * (drawn_by == "corrected")
 
 
 def noted_names(notes: str) -> list[str]:

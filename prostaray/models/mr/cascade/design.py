@@ -88,12 +88,15 @@ class CascadeDesign:
         if part is None:
             return SurfaceEstimate(None)
         # Other islands are dropped, but the gland keeps its soft edge.
-        first = fit_surface(box.holding(np.where(part.values | (mean.values <= 0.5), mean.values, 0)), Extent.of(part))
-        vertices = self._refined(image, first)
+        probability = box.holding(np.where(part.values | (mean.values <= 0.5), mean.values, 0))
+        first = fit_surface(probability, Extent.of(part))
+        vertices, spreads_mm = self._refined(image, first)
         return SurfaceEstimate(
             vertices,
             agreement=mean_pairwise_dice(list(by_fold > 0.5)) if len(self.glands) > 1 else None,
             structure_maps=[box.holding(one) for one in outputs[:, 1:].mean(0)],
+            probability=probability,
+            spreads_mm=spreads_mm,
             presence=_mean_inside(part, located),
             inversion=self._inversion(scan.coarse, box, part),
             correction=float(np.linalg.norm(vertices - first, axis=1).mean()) / Extent.of(part).radius_mm,
@@ -141,12 +144,13 @@ class CascadeDesign:
                 break
         return part
 
-    def _refined(self, image: Volume, first: np.ndarray) -> np.ndarray:
+    def _refined(self, image: Volume, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The displacement from `first` is smoothed, not the surface, and each triangle counts by how sure it is."""
-        vertices, refinement = first, self.settings.refinement
+        vertices, refinement, spreads_mm = first, self.settings.refinement, np.ones(len(icosphere().triangles))
         for _ in range(refinement.iterations):
             found = detect(image, vertices, self.boundary.probe, _views(self.detectors), self.device)
             points = found.centres + found.normals * found.distances.mean(0)[:, None]
-            targets = Targets(points, found.normals, found.spreads.mean(0) ** -2)
+            spreads_mm = found.spreads.mean(0)
+            targets = Targets(points, found.normals, spreads_mm**-2)
             vertices = deformable_step(first, targets, refinement.stiffness, refinement.anchor)
-        return vertices if icosphere().volume(vertices) > 0 else first
+        return vertices if icosphere().volume(vertices) > 0 else first, spreads_mm

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import nn
 
 from prostaray.geometry.components import mean_pairwise_dice
@@ -20,6 +21,7 @@ from prostaray.models.mr.surface.adaptation import Targets, affine_step, deforma
 from prostaray.models.mr.surface.search import BoundaryStage, detect
 from prostaray.models.stage import Weights
 
+MARGIN_VOXELS, LEAST_SPREAD_MM = 3, 0.5
 AGREEMENT_VOXEL_MM = 2.0
 
 
@@ -64,12 +66,18 @@ class PublishedDesign:
                 for shape, coarse, fine in zip(self.shapes, self.coarse, self.fine, strict=True)
             ]
         )
-        if len(meshes) == 1:
-            return SurfaceEstimate(meshes[0])
-        indices = (meshes - meshes.min((0, 1))) / AGREEMENT_VOXEL_MM
-        grid = tuple(np.ceil(indices.max((0, 1))).astype(int) + 1)
-        masks = [voxelise(vertices, icosphere().triangles, grid) for vertices in indices]
-        return SurfaceEstimate(np.median(meshes, axis=0), agreement=mean_pairwise_dice(masks))
+        vertices, origin_mm = np.median(meshes, axis=0), meshes.min((0, 1)) - MARGIN_VOXELS * AGREEMENT_VOXEL_MM
+        indices = (meshes - origin_mm) / AGREEMENT_VOXEL_MM
+        grid = tuple(np.ceil(indices.max((0, 1))).astype(int) + MARGIN_VOXELS)
+        masks = [voxelise(own, icosphere().triangles, grid) for own in indices]
+        # This design has no dense network and no spread, so its maps show how far the folds agree.
+        share = ndimage.gaussian_filter(np.mean(masks, axis=0, dtype=np.float32), 0.7)
+        return SurfaceEstimate(
+            vertices,
+            agreement=mean_pairwise_dice(masks) if len(masks) > 1 else None,
+            probability=Volume(share, np.full(3, AGREEMENT_VOXEL_MM), origin_mm),
+            spreads_mm=LEAST_SPREAD_MM + icosphere().centring @ np.linalg.norm(meshes - vertices, axis=2).mean(0),
+        )
 
     def _adapted(
         self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module

@@ -1,0 +1,67 @@
+"""Whether fine-tuning helped: the new model against its source, on the same held-out cases."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy import stats
+
+from prostaray.evaluation.scoring import CaseScore
+from prostaray.evaluation.statistics import MIN_SUBJECTS, subject_means
+from prostaray.runs.summary import FineTuning
+
+COMPARED = ("dsc", "abd_mm")
+
+
+def judge_fine_tuning(
+    source: str, before: Mapping[str, Mapping[str, float | None]], scores: Sequence[CaseScore]
+) -> FineTuning:
+    """`before` has the source's figures by case. The verdict follows the 95% t-interval of the change in DSC."""
+    paired = [
+        score
+        for score in scores
+        if score.reference_by != "model" and _is_number(before.get(score.case, {}).get("dsc"))
+        if _is_number(score.whole["dsc"])
+    ]
+    old, new = (
+        {metric: [figures[metric] for figures in side] for metric in COMPARED}
+        for side in ([before[score.case] for score in paired], [score.whole for score in paired])
+    )
+    gains = subject_means(np.subtract(new["dsc"], old["dsc"]), [score.subject for score in paired]) if paired else []
+    interval = None
+    if len(gains) >= MIN_SUBJECTS:
+        half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+        interval = [float(np.mean(gains) - half), float(np.mean(gains) + half)]
+    low, high = interval or (0, 0)
+    return FineTuning(
+        source=source,
+        verdict="better" if low > 0 else "worse" if high < 0 else "too few cases to tell",
+        cases=len(paired),
+        subjects=len(gains),
+        corrected=sum(score.reference_by == "corrected" for score in paired),
+        before={metric: float(np.mean(own)) for metric, own in old.items() if own},
+        after={metric: float(np.mean(own)) for metric, own in new.items() if own},
+        dsc_change=float(np.mean(gains)) if paired else None,
+        ci95=interval,
+        source_by_case={
+            case: {metric: own[metric] if _is_number(own[metric]) else None for metric in COMPARED}
+            for case, own in before.items()
+        },
+    )
+
+
+def verdict_in_words(judged: FineTuning) -> str:
+    """The verdict, and what it rests on."""
+    text = f"Fine-tuned from {judged.source}: {judged.verdict}."
+    if not judged.cases:
+        return f"{text} No reference is both new to that model and more than its own mask."
+    text += f" DSC {judged.before['dsc']:.3f} before and {judged.after['dsc']:.3f} after, on {judged.cases} held-out"
+    text += " case" + "s" * (judged.cases != 1)
+    text += " (95% CI of the change {:+.3f} to {:+.3f}).".format(*judged.ci95) if judged.ci95 else "."
+    if judged.corrected:
+        text += f" Of their references, {judged.corrected} began as a model's mask, which favours that model."
+    return text
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and not math.isnan(value)

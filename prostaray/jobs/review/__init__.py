@@ -1,0 +1,1 @@
+"""What `review` does, without its server: open cases, edit their masks, and keep every change."""
