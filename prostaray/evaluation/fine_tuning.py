@@ -24,10 +24,10 @@ def judge_fine_tuning(
         if _is_number(score.whole["dsc"])
     ]
     old, new = (
-        {metric: [figures[metric] for figures in side] for metric in COMPARED}
+        {metric: np.array([figures[metric] for figures in side], float) for metric in COMPARED}
         for side in ([before[score.case] for score in paired], [score.whole for score in paired])
     )
-    gains = subject_means(np.subtract(new["dsc"], old["dsc"]), [score.subject for score in paired]) if paired else []
+    gains = subject_means(new["dsc"] - old["dsc"], [score.subject for score in paired]) if paired else np.zeros(0)
     interval = None
     if len(gains) >= MIN_SUBJECTS:
         half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
@@ -39,8 +39,8 @@ def judge_fine_tuning(
         cases=len(paired),
         subjects=len(gains),
         corrected=sum(score.reference_by == "corrected" for score in paired),
-        before={metric: float(np.mean(own)) for metric, own in old.items() if own},
-        after={metric: float(np.mean(own)) for metric, own in new.items() if own},
+        before={metric: float(np.mean(own)) for metric, own in old.items() if paired},
+        after={metric: float(np.mean(own)) for metric, own in new.items() if paired},
         dsc_change=float(np.mean(gains)) if paired else None,
         ci95=interval,
         source_by_case={

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image as Pillow
-from skimage import measure
 
 from prostaray.geometry.image import AXIAL_AXES, PLANES, Image
 from prostaray.geometry.metrics import Spacing, bounding_box
@@ -72,6 +71,8 @@ class Window:
 
     def contour(self, mask: np.ndarray) -> str:
         """A mask's outline in the window, as SVG path data."""
+        from skimage import measure  # here, so that segmenting one scan need not load it
+
         share = self._share_of_square
         paths = []
         # The edge is repeated, so that a contour which leaves the window is drawn open, not closed along it.

@@ -118,8 +118,8 @@ def score_case(
 
 def whole_metrics(reference: Image, predicted: Image) -> Row:
     """The metrics of the whole gland alone."""
-    masks = (Image(mask.voxels, mask.grid) for mask in (reference, predicted))
-    return _rows(*masks, outcome_of(reference.voxels, predicted.voxels), None)["whole"]
+    truth, guess = (Image(mask.voxels, mask.grid) for mask in (reference, predicted))
+    return _rows(truth, guess, outcome_of(truth.voxels, guess.voxels), None)["whole"]
 
 
 def by_structure(scores: Sequence[CaseScore]) -> dict[str, list[CaseScore]]:

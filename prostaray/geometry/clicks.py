@@ -30,11 +30,11 @@ class ErrorKind:
 
 # Fitted to simulated clicks on folds 0 and 1 of PROMISE12. Readers draw slice by slice, and so err in one slice alone.
 ERROR_KINDS = (
-    ErrorKind((1.5, 10.0), 0.65, 0.75, (0.4, 0.2, 0.1, 0.2, -1.15, 0.25)),  # one slice
-    ErrorKind((9.0, 20.0), 1.2, 0.6, (-1.0, 0.2, 0.8, -0.3, -0.6, 0.55)),  # one end or side of the gland
-    ErrorKind((8.0, 6.0), 0.65, 0.0, (0.0, -0.75, -2.25, 1.0, -1.05, -0.15)),  # a bulge along several slices
+    ErrorKind((1.5, 10.0), 0.65, 0.75, (-0.1, 0.2, 0.7, 0.2, -1.15, 0.25)),  # one slice
+    ErrorKind((9.0, 20.0), 1.2, 0.6, (-1.1, 0.2, 0.8, -0.3, -0.6, 0.55)),  # one end or side of the gland
+    ErrorKind((8.0, 6.0), 0.9, 0.0, (0.3, -0.5, -2.25, 0.3, -1.05, 0.0)),  # a bulge along several slices
 )
-USUAL_RADIUS_MM, REACH_EXPONENT, USUAL_ERROR_MM, FAR_MM = 22.0, 0.7, 12.0, 8.0
+USUAL_RADIUS_MM, REACH_EXPONENT, USUAL_ERROR_MM, FAR_MM = 22.0, 0.7, 20.0, 8.0
 LATTICE_MM, SMOOTHING_MM, MARGIN_MM = 1.0, 2.0, 10.0
 MM_A_LOG_ODDS = 0.15  # the surface gives way less where the network is confident
 LEAST_LEVEL_MM, NOISE_MM = 0.15, 0.1

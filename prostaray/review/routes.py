@@ -63,10 +63,9 @@ def application(cases: Cases, token: str, nonce: str) -> Starlette:
         return JSONResponse(payloads.uncertainty_payload(cases.guidance(key), cases.scan(key).grid))
 
     def thumbnail(key: str) -> Response:
-        pictures = ()
         with suppress(InputError):  # opening the case says why
-            pictures = cases.pictures(key)
-        return Response(payloads.thumbnail(pictures), media_type="image/svg+xml")
+            return Response(payloads.thumbnail(cases.pictures(key)), media_type="image/svg+xml")
+        return Response(payloads.thumbnail(()), media_type="image/svg+xml")
 
     by_key: dict[str, Callable[[str], Response]] = {
         "": lambda key: JSONResponse(payloads.case_payload(cases.shown(key))),

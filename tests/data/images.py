@@ -87,4 +87,4 @@ def same_points(first: np.ndarray, second: np.ndarray) -> bool:
 
 def listing(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path) for path in paths if ".prostaray" not in path.parts)
+    return sorted(str(path) for path in paths if ".prostaray" not in path.parts and path.name != "overview.html")

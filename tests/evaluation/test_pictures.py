@@ -39,5 +39,5 @@ def test_a_burned_in_name_is_not_shown_even_if_the_prediction_lies_on_it():
 
 def test_the_head_is_at_the_top():
     towards_head = Image(np.indices(GRID.shape)[0].astype(np.float32), GRID)
-    for picture in draw_planes(box(), box(), towards_head)[1:]:
+    for picture in draw_planes({"reference": box(), "predicted": box()}, towards_head)[1:]:
         assert grey(picture)[20, 80] > grey(picture)[140, 80] + 100

@@ -219,7 +219,7 @@ def test_our_own_mask_is_a_reference_only_if_it_is_named_and_then_the_report_say
     assert "own unreviewed output" in capsys.readouterr().err
     Path("named.csv").write_text("image,mask\nlayout/a.nii.gz,layout/a_segmentation.nii.gz\n")
     assert run(["evaluate", "masks", "named.csv", "--out", "out"]) == 0
-    assert summary()["reference_by_model"] == ["a"] and "own unreviewed output" in Path("out/report.html").read_text()
+    assert summary()["reference_by_model"] == ["a"] and "not in the headline" in Path("out/report.html").read_text()
     write_mask(box(1), here / "layout/a_segmentation.nii.gz")
     assert run(["evaluate", "masks", "layout", "--out", "out"]) == 0
 

@@ -1,19 +1,13 @@
-import shutil
-
-import pytest
-from playwright.sync_api import sync_playwright
-
 from prostaray.evaluation.report import page
 from prostaray.evaluation.results import write_results
 from prostaray.storage.location import Location
+from tests.browser import chromium
 from tests.evaluation.scored import shifted_score
 
 MARKUP = '<img src=x onerror="document.title=1">$\\frac{$'
-OFFLINE = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 
 
 def test_in_a_browser_the_table_sorts_names_stay_text_and_nothing_is_fetched(tmp_path):
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs Chromium")
     scores = [
         shifted_score("case 10", 1, site="A"),
         shifted_score("case 9", 5, site="A"),
@@ -23,8 +17,8 @@ def test_in_a_browser_the_table_sorts_names_stay_text_and_nothing_is_fetched(tmp
     curves = {0: {"loss": [(0, 1.0), (1, 0.5)]}}
     write_results(Location.parse(tmp_path), scores, title=MARKUP, headline_group="", notes=[MARKUP], curves=curves)
     address = (tmp_path / "report.html").as_uri()
-    with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=chromium, args=OFFLINE.split()).new_page()
+    with chromium() as browser:
+        tab = browser.new_page()
         requests, complaints = [], []
         tab.on("request", lambda request: requests.append(request.url))
         tab.on("console", lambda message: complaints.append(message.text))

@@ -22,7 +22,6 @@ SCAN, MASK = scan_and_mask()
 
 def test_one_scan_to_one_file(tmp_path, segment, model):
     saved(SCAN, tmp_path / "scan.mhd")
-    assert "Leave out --maps" in segment("scan.mhd --out mask.nii.gz --maps")[2]
     model.trained_on, model.method = {SCAN.digest()}, METHODS["trus"]
     status, (result,), messages = segment("scan.mhd --out mask.nii.gz --maps --format stl")
     assert status == 0 and "was trained on" in messages

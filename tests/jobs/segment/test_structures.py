@@ -187,18 +187,18 @@ def test_corrected_zones_are_kept_measured_and_followed(segment):
     assert result["status"] == "corrected" and np.array_equal(voxels("out/a.nii.gz"), labels.T)
     assert result["pz_volume_ml"] == pytest.approx((labels == 1).sum() * 0.012) != ML["pz"]
     assert result["volume_ml"] == pytest.approx((labels > 0).sum() * 0.012)
-    assert (result["tz_volume_ml"], result["lesion_volume_ml"]) == (ML["tz"], None)
+    assert (result["tz_volume_ml"], result["lesion_volume_ml"]) == (ML["tz"], ML["lesion"])
     assert "a_pz.stl" in notes and Path("out/a_tz.stl").read_bytes() == tz_mesh
     status, _, error = segment("in --out out")
     assert status == 1 and "left alone" in error and np.array_equal(voxels("out/a.nii.gz"), labels.T)
 
 
-def test_a_corrected_gland_leaves_no_stale_zone_volume(segment):
+def test_zones_that_are_not_written_follow_a_corrected_gland_too(segment):
     segment("in --out out")
     write_mask(Image(TRUTH["tz"], SCAN.grid), at(Path("out/a.nii.gz")))
     _, (result,), _ = segment("in --out out")
-    assert (result["volume_ml"], result["pz_volume_ml"]) == (ML["tz"], None)
-    assert rows("out/results.csv")[0]["pz_volume_ml"] == ""
+    assert (result["volume_ml"], result["pz_volume_ml"]) == (ML["tz"], 0)
+    assert float(rows("out/results.csv")[0]["tz_volume_ml"]) == ML["tz"]
 
 
 def test_zones_follow_a_corrected_gland_each_time_and_the_gland_follows_them(segment):

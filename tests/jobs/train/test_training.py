@@ -173,11 +173,11 @@ def test_scoring_goes_on_where_it_stopped(method, commands, request, tmp_path, m
     shutil.copytree(expected / "checkpoints", tmp_path / "checkpoints")
     (tmp_path / "config.json").write_text(json.dumps(read(expected / "config.json") | {"finished": False}))
 
-    def stopping_at_the_second(mask, file, by_model):
+    def stopping_at_the_second(mask, file, drawn_by):
         written.append(file.name)
         if len(written) == 2:
             raise KeyboardInterrupt
-        write_mask(mask, file, by_model)
+        write_mask(mask, file, drawn_by)
 
     monkeypatch.setattr(open_run, "write_mask", stopping_at_the_second)
     assert run(commands[method](tmp_path)) == 130

@@ -42,12 +42,12 @@ def test_our_own_output_is_a_reference_only_if_it_is_named_or_edited(study, writ
         reference(study)
     with pytest.raises(InputError, match="own unreviewed output"):
         open_reference(case_of(study / "t2", study), SCAN.grid)
-    assert open_reference(case_of(study / "t2", study / "ours.dcm"), SCAN.grid).by_model
+    assert open_reference(case_of(study / "t2", study / "ours.dcm"), SCAN.grid).drawn_by == "model"
 
     write_structure_set({"Prostate_MR": MASK, "Rectum": SHIFTED}, study / "t2", study / "manual.dcm")
     assert reference(study).origin == "manual.dcm, 'Prostate_MR'"
     assert np.array_equal(reference(study).image.voxels, MASK.voxels)
-    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"), edited=True)
+    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"), "corrected")
     with pytest.raises(InputError, match="several label files"):
         reference(study)
 

@@ -1,0 +1,1 @@
+from tests.jobs.conftest import model, segment  # noqa: F401
