@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -21,10 +22,12 @@ from prostaray.runs.config import ClusterSettings
 from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import BatchSchedule, Plan
 from prostaray.training.prefetch import prefetched
+from prostaray.training.resident import resident
 from prostaray.training.state import State
 
 # Enough for a long run on spot machines, yet a fold that always crashes ends as an error.
 MAX_RESTARTS = 20
+RESIDENT_SHARE = 0.3  # of a fold's share of its GPU's memory, for its scans
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,16 @@ class _InRay(TrainingContext):
         }
 
     def batches(self, order: BatchSchedule) -> Iterator[Batch]:
+        if order.stage.is_dense and self._resident is not None:
+            return order.batches(self._resident, self.device)
         return prefetched(stream(order, self.task.examples, self.task.placement.extract_gpus), self.device)
+
+    @cached_property
+    def _resident(self) -> list[Any] | None:
+        if self.device.type != "cuda":
+            return None
+        share_bytes = self.task.placement.gpus * torch.cuda.get_device_properties(self.device).total_memory
+        return resident(self.examples, self.task.plan.training.tolist(), self.device, RESIDENT_SHARE * share_bytes)
 
     def report(self, state: State) -> bool:
         due = not state.step or time.monotonic() - self.saved_at >= self.task.settings.checkpoint_seconds

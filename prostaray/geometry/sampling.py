@@ -30,11 +30,12 @@ class Volume:
 
     def tensor(self, device: torch.device) -> Tensor:
         """The values as float32 on a device."""
-        values = self.values
-        if isinstance(values, np.ndarray):
-            # Arrays from Ray's object store are read-only, which from_numpy warns of; they are only ever read.
-            values = torch.from_dlpack(values)
-        return values.to(device).float()
+        return self.stored_tensor().to(device).float()
+
+    def stored_tensor(self) -> Tensor:
+        """The values as they are, without a copy."""
+        # Arrays from Ray's object store are read-only, which from_numpy warns of; they are only ever read.
+        return torch.from_dlpack(self.values) if isinstance(self.values, np.ndarray) else self.values
 
     def cropped(self, low_mm: np.ndarray, high_mm: np.ndarray) -> "Volume":
         """A copy of the part that covers this box."""
@@ -99,6 +100,32 @@ class Volume:
             0
         ]
         return pair[0].lerp_(pair[1], depth.sub_(below))
+
+
+def sampled_rows(volumes: Sequence[Volume], points_mm: Tensor) -> Tensor:
+    """Trilinear values of each volume at its own (3, slice, row, column) points, in one call; zero outside its grid.
+
+    The volumes are padded to one shape, and read as tall pictures: see `Volume._at_indices`.
+    """
+    device, count = points_mm.device, len(volumes)
+    shapes, spacings, origins = (
+        np.array([getattr(own, name) for own in volumes]) for name in ("shape", "spacing_mm", "origin_mm")
+    )
+    slices, rows, columns = np.add(shapes.max(0), (1, 1, 0)).tolist()  # a blank row parts each slice from the next
+    padded = torch.zeros((count, slices, rows, columns), device=device)
+    for row, volume in zip(padded, volumes, strict=True):
+        row[tuple(map(slice, volume.shape))] = volume.stored_tensor()
+    height = (slices - 1) * rows
+    tall = padded.as_strided((count, 2, height, columns), (padded.stride(0), rows * columns, columns, 1))
+    scale, shift, last = as_floats(np.array([1 / spacings, -origins / spacings, shapes - 1]), device)[..., None, None]
+    depth, y, x = torch.addcmul(shift, points_mm.flatten(3), scale).unbind(1)
+    clamped = torch.minimum(depth.clamp(min=0), last[:, 0])
+    below = clamped.floor()
+    y = y.clamp_(-1, rows - 1).add_(below, alpha=rows).mul_(2 / height).add_(1 / height - 1)
+    grid = torch.stack([x.mul_(2 / columns).add_(1 / columns - 1), y], 1).movedim(1, -1)
+    first, second = F.grid_sample(tall, grid, align_corners=False).unbind(1)
+    is_inside = depth.sub_(clamped).abs_() <= 0.5
+    return first.lerp(second, clamped.sub_(below)).mul_(is_inside).view(count, *points_mm.shape[2:])
 
 
 def as_floats(values: np.ndarray, device: torch.device) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-Preset = Literal["tiny", "cpu", "gpu", "paper"]
+Preset = Literal["tiny", "cpu", "gpu", "best", "paper"]
 Precision = Literal["auto", "bfloat16", "float32"]
 
 

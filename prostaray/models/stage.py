@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from prostaray.models.augmentation import Draws
 from prostaray.models.settings import Schedule
 
 Batch = dict[str, Tensor]
@@ -22,6 +23,7 @@ class Stage(ABC):
     name: str
     schedule: Schedule
     epoch_steps: int | None = None  # if set, validation errors are measured this often
+    is_dense = False  # if so, a GPU makes its batches faster than they could be sent to it
     step_cost = 1  # against the fold's other stages, for the estimate of time left
 
     @abstractmethod
@@ -29,8 +31,8 @@ class Stage(ABC):
         """A new, untrained network."""
 
     @abstractmethod
-    def draw(self, example: Any, rng: np.random.Generator, device: torch.device) -> Batch:
-        """Freshly perturbed rows of one example. All randomness comes from `rng`."""
+    def draw(self, examples: Sequence[Any], draws: Draws) -> Batch:
+        """Freshly perturbed rows of each example. All randomness comes from `draws`."""
 
     @abstractmethod
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
@@ -51,17 +53,22 @@ class Stage(ABC):
 
     def trained(self, weights: Weights, device: torch.device) -> Any:
         """The network with these weights, ready for inference."""
-        with torch.device("meta"):
-            network = self.network()
-        own = with_prefix_removed(self.name, weights)
-        network.load_state_dict({k: v.float() if v.is_floating_point() else v for k, v in own.items()}, assign=True)
-        return on_device(network, device).eval().requires_grad_(False)
+        return loaded(self.network, self.name, weights, device)
+
+
+def loaded(make: Callable[[], nn.Module], prefix: str, weights: Weights, device: torch.device) -> Any:
+    """A new network with the weights that have this prefix, ready for inference."""
+    with torch.device("meta"):
+        network = make()
+    own = with_prefix_removed(prefix, weights)
+    network.load_state_dict({k: v.float() if v.is_floating_point() else v for k, v in own.items()}, assign=True)
+    return on_device(network, device).eval().requires_grad_(False)
 
 
 def on_device(network: nn.Module, device: torch.device) -> nn.Module:
     """Moves a network, and stores its kernels channels-last, which oneDNN and cuDNN run fastest."""
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-    for parameter in network.to(device).parameters():
+    for parameter in [*network.to(device).parameters(), *network.buffers()]:
         if parameter.ndim in layouts:
             parameter.data = parameter.data.to(memory_format=layouts[parameter.ndim])
     return network

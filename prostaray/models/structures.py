@@ -13,7 +13,7 @@ from prostaray.models.stage import Average, Weights
 Overlaps = Mapping[tuple[str, str], int]  # the voxels that each two of a case's structures share, "gland" included
 # Zones are often drawn apart from the gland, and then agree with it to a DSC of only 0.9.
 MIN_TILED_SHARE, MIN_ZONE_INSIDE, MIN_INSIDE, MAX_DISJOINT_OVERLAP = 0.8, 0.7, 0.95, 0.05
-MOST_REPEATS, ZONES_WEIGHT, OTHERS_WEIGHT = 3.0, 0.5, 0.5
+MOST_REPEATS, ZONES_WEIGHT, OTHERS_WEIGHT = 4.5, 1.5, 0.5
 # A batch with few labelled voxels counts for less, by this share of its glands.
 UNLABELLED_SHARE = 0.1
 

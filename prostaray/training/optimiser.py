@@ -22,16 +22,16 @@ def learning_rate(schedule: Schedule, step: int) -> float:
     return schedule.learning_rate * (min(done / 0.05 + 0.02, 1, (1 - done) / 0.7) if schedule.anneal else 1)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near one."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """For each of (n, rows, columns): the same singular vectors, with singular values near one."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
     a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-7)
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = matrices @ matrices.mT
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices
 
 
 class Optimiser:
@@ -59,8 +59,8 @@ class Optimiser:
     def step(self, step: int) -> None:
         """Takes the step of this number, from the parameters' gradients."""
         rate = learning_rate(self.schedule, step)
-        for name in self.hidden:
-            self._muon(name, rate * MUON_RATE_FACTOR)
+        if self.hidden:
+            self._muon(rate * MUON_RATE_FACTOR)
         values: list[Tensor] = [self.parameters[name] for name in self.plain]
         gradients = [value.grad for value in values if value.grad is not None]
         means = [self.state[f"mean.{name}"] for name in self.plain]
@@ -77,10 +77,19 @@ class Optimiser:
         torch._foreach_add_(scales, EPSILON)
         torch._foreach_addcdiv_(values, means, scales, value=-rate / (1 - MOMENTUM ** (step + 1)))
 
-    def _muon(self, name: str, rate: float) -> None:
-        value, mean = self.parameters[name], self.state[f"mean.{name}"]
-        assert value.grad is not None
-        mean.lerp_(value.grad, 1 - MOMENTUM)
-        update = orthogonalised(value.grad.lerp(mean, MOMENTUM).reshape(len(value), -1))
-        value.mul_(1 - rate * self.schedule.weight_decay * MUON_DECAY_FACTOR)
-        value.add_(update.reshape(value.shape), alpha=-rate)
+    def _muon(self, rate: float) -> None:
+        """Kernels of one shape are orthogonalised together."""
+        values: list[Tensor] = [self.parameters[name] for name in self.hidden]
+        gradients = [value.grad for value in values if value.grad is not None]
+        means = [self.state[f"mean.{name}"] for name in self.hidden]
+        torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
+        updates = list(torch._foreach_lerp(gradients, means, MOMENTUM))
+        for shape in dict.fromkeys(value.shape for value in values):
+            places = [place for place, value in enumerate(values) if value.shape == shape]
+            # Columns may come in any order, and so are taken as they are stored, channels last.
+            stacked = torch.stack([updates[place].movedim(1, -1) for place in places])
+            together = orthogonalised(stacked.flatten(2)).reshape(stacked.shape).movedim(-1, 2)
+            for place, update in zip(places, together, strict=True):
+                updates[place] = update
+        torch._foreach_mul_(values, 1 - rate * self.schedule.weight_decay * MUON_DECAY_FACTOR)
+        torch._foreach_add_(values, updates, alpha=-rate)

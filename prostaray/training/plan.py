@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from prostaray.models.augmentation import Draws
 from prostaray.models.settings import Precision
 from prostaray.models.stage import Batch, Stage, Weights
 from prostaray.training.state import State
@@ -70,11 +71,9 @@ class BatchSchedule:
 
     def batch(self, examples: Sequence[Any], step: int, device: torch.device) -> Batch:
         """This worker's share. Each draw has its own seed, so the shares add up to one worker's batch."""
-        draws = [
-            self.stage.draw(examples[chosen], np.random.default_rng([*self.key, step, place + 1]), device)
-            for place, chosen in list(enumerate(self.chosen(step)))[self.rank :: self.workers]
-        ]
-        return {name: torch.cat([draw[name] for draw in draws]) for name in draws[0]}
+        places = list(enumerate(self.chosen(step)))[self.rank :: self.workers]
+        rngs = [np.random.default_rng([*self.key, step, place + 1]) for place, _ in places]
+        return self.stage.draw([examples[chosen] for _, chosen in places], Draws(rngs, device))
 
     def batches(self, examples: Sequence[Any], device: torch.device) -> Iterator[Batch]:
         """Each step's batch, in order."""

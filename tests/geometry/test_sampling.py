@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from prostaray.geometry.sampling import Volume
+from prostaray.geometry.sampling import Volume, sampled_rows
 
 
 def random_volume(rng, slices=None):
@@ -61,3 +61,18 @@ def test_read_only_arrays_are_read_without_a_warning(recwarn):
     values.flags.writeable = False
     assert float(Volume(values, np.ones(3), np.zeros(3)).at(np.ones((1, 3)))[0]) == pytest.approx(1)
     assert not recwarn.list
+
+
+def test_rows_of_different_volumes_match_scipy_and_are_zero_outside():
+    rng = np.random.default_rng(0)
+    volumes = [
+        Volume(rng.random(shape, np.float32), rng.uniform(0.5, 3, 3), rng.uniform(-9, 9, 3))
+        for shape in ((5, 9, 7), (1, 4, 11), (8, 6, 3))
+    ]
+    indices = np.array([rng.uniform(-3, own.shape + 2, (6, 7, 8, 3)) for own in volumes])
+    points = np.array([own.origin_mm + at * own.spacing_mm for own, at in zip(volumes, indices, strict=True)])
+    found = sampled_rows(volumes, torch.tensor(points, dtype=torch.float32).movedim(-1, 1))
+    for row, own, at in zip(found, volumes, np.moveaxis(indices, -1, 1), strict=True):
+        depth = at[0].clip(0, own.shape[0] - 1)
+        expected = ndimage.map_coordinates(own.values, [depth, at[1], at[2]], order=1, mode="grid-constant")
+        assert np.allclose(row, expected * (np.abs(at[0] - depth) <= 0.5), atol=1e-4) and expected.any()

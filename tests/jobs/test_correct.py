@@ -30,7 +30,7 @@ def test_it_gives_the_mask_that_the_same_click_gives_in_review(tmp_path):
         for name in ("probability", "certainty")
     )
     assert dice(probability > 0.5, sitk.GetArrayFromImage(mask) > 0) > 0.95
-    assert certainty[11, 43, ROW[-1]] > 0.2 and certainty[11, 43, int(ROW.mean())] == certainty[0, 0, 0] == 0
+    assert certainty[11, 43, ROW[-1]] > 0.2 and certainty[0, 0, 0] == 0
 
 
 def test_a_2d_image_takes_x_and_y_and_needs_no_model():

@@ -6,8 +6,10 @@ import torch
 
 from prostaray.data.cohorts.structure_checks import overlaps_of, suspect_labels
 from prostaray.geometry.image import Image
-from prostaray.models.mr.cascade.box import Box, swollen
+from prostaray.geometry.sampling import CPU
+from prostaray.models.augmentation import Draws
 from prostaray.models.mr.cascade.gland import sized_for
+from prostaray.models.mr.cascade.perturbing import swollen
 from prostaray.models.mr.channels import scaled_channel
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import preset
@@ -69,8 +71,9 @@ def test_the_box_grows_to_hold_a_structure_beyond_the_gland():
 @pytest.mark.parametrize("seed", range(10))
 def test_swelling_moves_the_core_and_nothing_far_outside_the_gland(seed):
     extent = structured_examples()[0].extent
-    depths, points = Box(extent.centre_mm, extent.radii_mm * 1.5, (8, 32, 32)).points(torch.device("cpu"))
-    moved = (swollen(depths, points, extent, np.random.default_rng(seed))[1] - points).norm(dim=0)
+    offsets = np.mgrid[-1.5:1.5:8j, -1.5:1.5:32j, -1.5:1.5:32j]
+    points = (extent.centre_mm + offsets.T * extent.radii_mm).T[None]
+    moved = np.linalg.norm(swollen(points, [extent], Draws([np.random.default_rng(seed)], CPU)) - points, axis=1)[0]
     assert moved[:, 8:24, 8:24].max() > 0.5 and moved[:, :5].max() < 1e-3 and moved[:, :, -5:].max() < 1e-3
 
 

@@ -69,7 +69,7 @@ def darkest_spot(tab, pane):
     grey = np.asarray(Picture.open(io.BytesIO(tab.screenshot(clip=box))).convert("RGB")).max(2)
     parts, count = ndimage.label(grey < 40)
     sizes = np.bincount(parts.ravel())
-    at_edge = {*parts[[0, -1]].ravel(), *parts[:, [0, -1]].ravel()}
+    at_edge = {*parts[[9, -9]].ravel(), *parts[:, [9, -9]].ravel()}
     middle = [part for part in range(1, count + 1) if part not in at_edge]
     y, x = ndimage.center_of_mass(parts == max(middle, key=sizes.__getitem__))
     return box["x"] + x + 0.5, box["y"] + y + 0.5

@@ -32,7 +32,11 @@ def test_steps_agree_with_torch(name, decay, reference):
 @pytest.mark.parametrize("shape", [(8, 72), (72, 8)])
 def test_orthogonalising_keeps_directions_and_evens_out_their_sizes(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape, generator=torch.manual_seed(0)), full_matrices=False)
-    core = left.T @ orthogonalised(left @ torch.linspace(1, 20, 8).diag() @ right) @ right.T
+    core = (
+        left.T
+        @ orthogonalised(torch.stack([left @ torch.linspace(1, 20, 8).diag() @ right, 99 * left @ right]))[0]
+        @ right.T
+    )
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-4, rtol=0)
     assert ((core.diag() > 0.6) & (core.diag() < 1.25)).all()
 

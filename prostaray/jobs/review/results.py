@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -184,13 +185,13 @@ class Results:
         return scan, guidance_of(slot, record)
 
     def _point_to(self, scans: Location) -> None:
-        """Takes the longest end of each scan's path that is there. Its voxels are checked when it is read."""
+        """Takes the longest end of each scan's first path that is there. Its voxels are checked when it is read."""
         found = 0
         for key, (slot, _) in self._places.items():
             with exclusive(slot.place):
                 record = self._record(key)[1]
                 place = scan_place(record, slot.folder)
-                parts = place.places(slot.folder)[0].path.strip("/").split("/")
+                parts = unquote(place.first or place.image, errors="surrogateescape").strip("/").split("/")
                 tried = [scans / "/".join(parts[start:]) for start in range(len(parts))]
                 tried += [scans] * (len(self._places) == 1 or scans.name == parts[-1])
                 if image := next((image for image in tried if image.exists()), None):

@@ -18,12 +18,15 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.sampling import CPU
 from prostaray.jobs.train.choosing import choose, overlap_and_distance, tuning_summary
 from prostaray.jobs.train.cohort import CASES_A_CHUNK, Cohort
+from prostaray.jobs.train.encoder import encoder_weights
 from prostaray.jobs.train.steps import Calibration, Scores, Steps
+from prostaray.models.mr.cascade.detail import ENCODER
 from prostaray.models.mr.cascade.gland import sized_for
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import MrSettings
+from prostaray.models.stage import with_prefix
 from prostaray.progress import progress
 from prostaray.runs.model_files import Model, compact
 
@@ -60,14 +63,18 @@ class MethodSteps(Steps):
         plans = run.fold_plans(
             stages(settings, run.record.specification), [case.fold for case in run.cohort.cases], source
         )
-        members = []
+        shared = source.shared if source else {}
+        if settings.design == "cascade" and settings.cascade.detail.encoder and not shared:
+            shared = with_prefix(ENCODER, encoder_weights(settings.cascade.detail.encoder))
+        plans, members = [replace(plan, initial=plan.initial | shared) for plan in plans], []
         for plan, state in zip(plans, run.train("Training the folds", plans, examples), strict=True):
             # A fine-tuned model keeps its source's templates, which come from more cases.
             templates = (
                 published.templates([examples[i] for i in plan.training]) if settings.design == "published" else {}
             )
-            members.append(compact(templates | plan.initial | state.weights))
-        return run.model(settings, members, {}, source)
+            weights = templates | plan.initial | state.weights
+            members.append(compact({name: value for name, value in weights.items() if name not in shared}))
+        return run.model(settings, members, shared, source)
 
     def calibrate(self, model: Model) -> Calibration:
         """Chooses each fold's settings on the other folds' cases, and the ensemble's on all."""
@@ -160,7 +167,8 @@ class _TrialScore:
 
     def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
         settings, members = _with(self.model.settings, values), zip(self.folds, self.model.members, strict=True)
-        segmenters = {fold: MrSegmenter(settings, self.model.specification, [own], {}, CPU) for fold, own in members}
+        specification, shared = self.model.specification, self.model.shared
+        segmenters = {fold: MrSegmenter(settings, specification, [own], shared, CPU) for fold, own in members}
         rows = []
         for index in range(len(self.scans)):
             fold, scan, reference = self.scans[index]

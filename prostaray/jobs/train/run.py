@@ -188,7 +188,7 @@ class Run:
                 source.members[index % len(source.members)], source.specification, self.record.specification, wanted
             )
             for name, network in networks.items():
-                network.load_state_dict(with_prefix_removed(name, weights))
+                network.load_state_dict(with_prefix_removed(name, weights | source.shared))
         except RuntimeError:
             raise InputError("The settings change a network's size, so --from cannot start it.") from None
         return weights

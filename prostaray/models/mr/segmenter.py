@@ -33,8 +33,12 @@ class MrSegmenter:
         shared: Weights,
         device: torch.device,
     ) -> None:
-        design = cascade.CascadeDesign if settings.design == "cascade" else published.PublishedDesign
-        self.specification, self.design = specification, design(settings, specification, members, device)
+        self.specification = specification
+        self.design = (
+            cascade.CascadeDesign(settings, specification, members, shared, device)
+            if settings.design == "cascade"
+            else published.PublishedDesign(settings, specification, members, device)
+        )
 
     def segment(
         self, images: Sequence[Image], positions_mm: Sequence[float] | None = None, maps: bool = False

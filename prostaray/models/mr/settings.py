@@ -5,6 +5,18 @@ from typing import Literal
 
 from prostaray.models.settings import Preset, Schedule, Settings, bounded
 
+RESNET = "timm/resnet18.a1_in1k"
+
+
+@dataclass(frozen=True)
+class Detail(Settings):
+    """A last look at the gland's box, by a larger network. There is none without an encoder."""
+
+    encoder: str = ""  # RESNET, which is fetched from Hugging Face, or a copy of its model.safetensors
+    schedule: Schedule = Schedule(steps=1500, batch=4)
+    widths: tuple[int, int, int, int] = (32, 64, 96, 128)
+    box_pixels: int = bounded(96, ge=32, le=256, multiple_of=16)
+
 
 @dataclass(frozen=True)
 class Cascade(Settings):
@@ -17,6 +29,7 @@ class Cascade(Settings):
     widths: tuple[int, int, int, int] = (16, 32, 64, 96)
     box_slices: int = bounded(24, ge=8, le=128, multiple_of=4)
     box_pixels: int = bounded(64, ge=32, le=256, multiple_of=16)
+    detail: Detail = Detail()
 
 
 @dataclass(frozen=True)
@@ -62,9 +75,9 @@ class MrSettings(Settings):
 def preset(name: Preset) -> MrSettings:
     """The settings of a preset."""
     if name == "tiny":
-        short = Schedule(steps=60, batch=4)
+        short, detail = Schedule(steps=60, batch=4), Detail("", Schedule(60, 2), (16, 16, 32, 32), 48)
         return MrSettings(
-            cascade=Cascade(Schedule(160, 2), Schedule(120, 2), Schedule(60, 4), 64, (16, 16, 32, 32), 16, 32),
+            cascade=Cascade(Schedule(160, 2), Schedule(120, 2), Schedule(60, 4), 64, (16, 16, 32, 32), 16, 32, detail),
             refinement=Refinement(iterations=1),
             published=Published(coarse=replace(short, steps=120), fine=short),
             adaptation=Adaptation(affine_iterations=6, iterations=3),
@@ -72,9 +85,11 @@ def preset(name: Preset) -> MrSettings:
     if name == "gpu":
         long = Schedule(steps=8000, batch=16)
         return MrSettings(
-            cascade=Cascade(Schedule(2000, 8), Schedule(8000, 8), long, 128, (32, 64, 96, 128), 24, 96),
+            cascade=Cascade(Schedule(600, 8), Schedule(2000, 8), Schedule(1500, 8), 64, (32, 64, 96, 128), 24, 96),
             published=Published(coarse=long, fine=long),
         )
+    if name == "best":
+        return MrSettings(cascade=Cascade(detail=Detail(RESNET)))
     if name == "paper":
         descent = Schedule(steps=100_000, batch=4, optimiser="sgd", learning_rate=0.01, weight_decay=0)
         return replace(preset("gpu"), design="published", published=Published("adaptive", descent, descent, 1280))
@@ -87,5 +102,6 @@ def for_fine_tuning(source: MrSettings, budget: MrSettings, extended: bool) -> M
         name: getattr(budget.cascade, name).gentler(extended and name == "gland")
         for name in ("locator", "gland", "boundary")
     }
+    cascade["detail"] = replace(source.cascade.detail, schedule=budget.cascade.detail.schedule.gentler(extended))
     published = {name: getattr(budget.published, name).gentler() for name in ("coarse", "fine")}
     return replace(source, cascade=replace(source.cascade, **cascade), published=replace(source.published, **published))

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor, nn
 
+from prostaray.models.augmentation import Draws
 from prostaray.models.settings import Schedule
 from prostaray.models.stage import Average, Batch, Stage, Weights, with_prefix_removed
 from prostaray.models.trus.settings import Affinity
@@ -101,10 +102,10 @@ def sparse_coefficients(latents: Tensor, neighbours: Tensor, sparsity: float) ->
 
 
 class _ThumbnailStage(Stage):
-    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+    def draw(self, examples: Sequence[Example], draws: Draws) -> Batch:
         return {
-            "image": torch.tensor(example.thumbnail[None], device=device),
-            "number": torch.tensor([example.number], device=device),
+            "image": torch.tensor(np.stack([own.thumbnail for own in examples]), device=draws.device),
+            "number": torch.tensor([own.number for own in examples], device=draws.device),
         }
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from prostaray.geometry.components import heaviest_component
 from prostaray.geometry.metrics import dice, hausdorff_mm
-from prostaray.models.augmentation import noise_like, rotation_2d, upsampled
+from prostaray.models.augmentation import Draws, rotations_2d, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
 from prostaray.models.settings import Schedule
@@ -51,6 +51,7 @@ class CnnStage(Stage):
     standard_unet: bool = False
     structures: tuple[Structure, ...] = ()
     name: str = "cnn"
+    is_dense = True
 
     def chances(self, examples: Sequence[Example]) -> np.ndarray | None:
         """Slices that show a rare structure are drawn more often."""
@@ -62,31 +63,34 @@ class CnnStage(Stage):
             return StandardUNet(self.settings.widths)
         return MultiScaleNetwork(self.settings.strides, self.settings.widths, len(self.structures))
 
-    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
-        """A perturbed window, mostly around the gland, and its mask."""
-        size, shape = self.settings.window, np.array(example.pixels.shape)
-        room = np.maximum(shape - size, 0) / 2
-        wanted = (
-            example.centre + rng.normal(0, SHIFT * size, 2) if rng.random() < ON_GLAND_CHANCE else rng.uniform(0, shape)
-        )
-        centre = np.clip(wanted, shape / 2 - room, shape / 2 + room) + rng.normal(0, JITTER * size, 2)
-        scale = (size - 1) * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 2))
-        knots = centre + (_KNOTS + rng.normal(0, WARP, _KNOTS.shape)) * scale @ rotation_2d(rng.normal(0, TURN_RADIANS))
-        fields = np.concatenate(
-            [np.moveaxis(2 * knots / shape - 1, -1, 0)[::-1], rng.normal(0, LOG_GAIN_FIELD, (1, 3, 3))]
-        )
-        spread_out = upsampled(fields, (size, size), device)
-        masks = [example.mask, *(example.structures.get(own.name, 0 * example.mask) for own in self.structures)]
-        source = torch.as_tensor(np.stack([example.pixels, *(own / np.float32(255) for own in masks)]), device=device)
-        image, mask, *others = F.grid_sample(source[None], spread_out[:2].movedim(0, -1)[None], align_corners=False)[0]
-        image = (image + 1e-4) ** np.exp(rng.normal(0, LOG_GAMMA)) * (spread_out[2] + rng.normal(0, LOG_GAIN)).exp()
-        image = image * (1 + noise_like(image, rng) * rng.uniform(0, MOST_SPECKLE))
-        batch = {"image": image.half()[None], "mask": mask.half()[None]}
-        if others:
-            batch["structures"] = torch.stack(others).half()[None]
-            batch["labelled"] = torch.tensor(
-                [[own.name in example.structures for own in self.structures]], device=device
-            )
+    def draw(self, examples: Sequence[Example], draws: Draws) -> Batch:
+        """Perturbed windows, mostly around the gland, and their masks."""
+        size, shapes = self.settings.window, np.array([own.pixels.shape for own in examples])
+        near = [own.centre for own in examples] + draws.normal(SHIFT * size, 2)
+        wanted = np.where(draws.chance(ON_GLAND_CHANCE, 1), near, draws.uniform(0, 1, 2) * shapes)
+        room = np.maximum(shapes - size, 0) / 2
+        centres = np.clip(wanted, shapes / 2 - room, shapes / 2 + room) + draws.normal(JITTER * size, 2)
+        scales = (size - 1) * np.exp(draws.normal(LOG_SCALE, 1) + draws.normal(LOG_STRETCH, 2))
+        maps = scales[..., None] * rotations_2d(draws.normal(TURN_RADIANS))
+        knots = centres[:, None, None] + (_KNOTS + draws.normal(WARP, *_KNOTS.shape)) @ maps[:, None]
+        gains = draws.normal(LOG_GAIN_FIELD, 1, 3, 3) + draws.normal(LOG_GAIN, 1, 1, 1)
+        fields = np.concatenate([np.moveaxis(2 * knots / shapes.max(0) - 1, -1, 1)[:, ::-1], gains], 1)
+        spread_out = upsampled(fields, (size, size), draws.device)
+
+        source = np.zeros((len(examples), 2 + len(self.structures), *shapes.max(0)), np.float32)
+        for row, own in zip(source, examples, strict=True):
+            layers = [own.pixels, own.mask, *(own.structures.get(one.name, 0) for one in self.structures)]
+            for plane, values in zip(row, layers, strict=True):
+                plane[: len(own.pixels), : own.pixels.shape[1]] = values
+        grid = spread_out[:, :2].movedim(1, -1)
+        sampled = F.grid_sample(torch.from_numpy(source).to(draws.device), grid, align_corners=False)
+        image, masks = sampled[:, 0], (sampled[:, 1:] / 255).half()
+        gamma = draws.each(np.exp(draws.normal(LOG_GAMMA)), image)
+        image = torch.addcmul(spread_out[:, 2], (image + 1e-4).log_(), gamma).exp_()
+        batch = {"image": (image * (1 + draws.noise(image, MOST_SPECKLE))).half(), "mask": masks[:, 0]}
+        if self.structures:
+            labelled = [[one.name in own.structures for one in self.structures] for own in examples]
+            batch |= {"structures": masks[:, 1:], "labelled": torch.tensor(labelled, device=draws.device)}
         return batch
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:

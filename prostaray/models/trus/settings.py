@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from prostaray.errors import InputError
 from prostaray.models.settings import Preset, Schedule, Settings, bounded
 
 Five = tuple[int, int, int, int, int]
@@ -100,6 +101,8 @@ def preset(name: Preset) -> TrusSettings:
             Network(window=256, widths=(16, 32, 64, 96, 128), schedule=Schedule(20_000, 16), epochs=50),
             Affinity(64, autoencoder=Schedule(3000, 64, "adam", 2e-3, 0), joint=Schedule(1000, 64, "adam", 1e-3, 0)),
         )
+    if name == "best":
+        raise InputError("The preset `best` is for MR. Give --preset gpu or cpu.")
     if name == "paper":
         slow, fast = (Schedule(1, batch, "adam", rate, 0, anneal=False) for batch, rate in ((8, 1e-4), (64, 1e-3)))
         return TrusSettings(

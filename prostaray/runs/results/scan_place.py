@@ -20,10 +20,11 @@ class ChannelPlace(BaseModel):
 
 
 class ScanPlace(BaseModel):
-    """Paths are quoted, as not every file's name is text. All but the first two are relative to the scan's folder."""
+    """Paths are quoted, as not every file's name is text. Files and channels are relative to the scan's folder."""
 
     image: str
     from_results: str  # the same, relative to the output folder, in case that both are moved
+    first: str = ""  # where it was segmented, if it has since been pointed to elsewhere
     dicom_files: list[str] = []
     channels: list[ChannelPlace] = []
     series: str | None = None
@@ -57,11 +58,12 @@ class ScanPlace(BaseModel):
 
     def moved_to(self, image: Location, results: Location) -> "ScanPlace":
         """The same scan in another place."""
-        return self.model_copy(update={"image": _quoted(image), "from_results": _quoted(image, results)})
+        paths = {"image": _quoted(image), "from_results": _quoted(image, results), "first": self.first or self.image}
+        return self.model_copy(update=paths)
 
     def case(self, name: str, image: Location) -> Case:
         """The case, with its scan at `image`."""
-        was = posixpath.basename(self.image)
+        was = posixpath.basename(self.first or self.image)
 
         def beside(path: str) -> Location:
             first, _, rest = path.partition("/")  # the scan's own folder may have been renamed

@@ -193,11 +193,11 @@ def test_an_edit_that_another_program_saves_before_the_files_follow_stays(segmen
 @pytest.mark.parametrize("writes_before_the_kill", range(7))
 def test_a_kill_at_any_write_keeps_the_last_answered_edit(segment, model, monkeypatch, writes_before_the_kill, then):
     segment("in --out out")
-    tab, left, take = Reviewer(), iter(range(writes_before_the_kill)), Location._take
+    tab, left, take = Reviewer(), list(range(writes_before_the_kill)), Location._take
     first = tab.click()
     with monkeypatch.context() as patch:
-        patch.setattr(Location, "_take", lambda *arguments: (next(left), take(*arguments)))
-        with pytest.raises(StopIteration):
+        patch.setattr(Location, "_take", lambda *arguments: (left.pop(), take(*arguments)))
+        with pytest.raises(IndexError):
             tab.paint("gland", (4, 2, 2))
     assert (tab.masks["gland"].sum() > first.sum()) == (writes_before_the_kill >= 2)
     model.fingerprint = "another"

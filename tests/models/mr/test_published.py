@@ -7,6 +7,7 @@ from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.mesh import icosphere, unit
 from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import CPU, Volume
+from prostaray.models.augmentation import Draws
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.published import hough
@@ -65,7 +66,7 @@ def test_simulated_distances_say_where_the_edge_lies_in_the_subvolume(probe):
     case = prepare(
         Image(ball + np.float32(1) + np.indices(grid.shape).sum(0, np.float32) * 1e-4, grid), Image(ball, grid)
     )
-    rows = BoundaryStage("test", Schedule(), probe, "global", 200).draw(case, np.random.default_rng(0), CPU)
+    rows = BoundaryStage("test", Schedule(), probe, "global", 200).draw([case], Draws([np.random.default_rng(0)], CPU))
     line = rows["subvolumes"][:, :, 12].float()
     bright = ((line - line.min()) / (line.max() - line.min())).sum(1)
     assert ((bright - 20) * probe.step_mm - rows["distances"]).abs().mean() < 0.4

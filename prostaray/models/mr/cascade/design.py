@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from prostaray.geometry.mesh import icosphere
 from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
 from prostaray.models.mr.cascade.box import Box
+from prostaray.models.mr.cascade.detail import ENCODER, DetailStage
 from prostaray.models.mr.cascade.gland import GlandStage
 from prostaray.models.mr.cascade.locator import LocatorStage
 from prostaray.models.mr.extent import Extent
@@ -23,16 +25,19 @@ from prostaray.models.mr.specification import MrSpecification
 from prostaray.models.mr.surface.adaptation import Targets, deformable_step
 from prostaray.models.mr.surface.fitting import fit_surface
 from prostaray.models.mr.surface.search import BoundaryStage, detect
-from prostaray.models.stage import Weights
+from prostaray.models.resnet import ResNet
+from prostaray.models.stage import Stage, Weights, loaded
 
 
-def stages(settings: MrSettings, specification: MrSpecification) -> tuple[LocatorStage, GlandStage, BoundaryStage]:
-    """The locator, the gland network and the boundary network."""
-    own = settings.cascade
+def stages(settings: MrSettings, specification: MrSpecification) -> tuple[Any, ...]:
+    """The locator, the gland network, the boundary network and, if there is an encoder, the detail network."""
+    own, detail = settings.cascade, settings.cascade.detail
+    finer = DetailStage(detail.schedule, detail.widths, (own.box_slices, *[detail.box_pixels] * 2), specification)
     return (
         LocatorStage(own.locator, specification.locator),
         GlandStage(own.gland, own.widths, (own.box_slices, own.box_pixels, own.box_pixels), specification),
         BoundaryStage("boundary", own.boundary, specification.cascade_probe, "spread", own.triangles_per_case),
+        *([finer] if detail.encoder else []),
     )
 
 
@@ -61,27 +66,37 @@ def _views(networks: Sequence[nn.Module]) -> list[tuple[nn.Module, bool]]:
 
 
 class CascadeDesign:
-    """The folds' three networks, as one ensemble."""
+    """The folds' networks, as one ensemble."""
 
     def __init__(
-        self, settings: MrSettings, specification: MrSpecification, members: Sequence[Weights], device: torch.device
+        self,
+        settings: MrSettings,
+        specification: MrSpecification,
+        members: Sequence[Weights],
+        shared: Weights,
+        device: torch.device,
     ) -> None:
+        def networks(stage: Stage) -> list[nn.Module]:
+            return [fused(stage.trained(weights, device)) for weights in members]
+
         self.settings, self.search, self.device = settings, specification.box, device
-        self.locator, self.gland, self.boundary = all_stages = stages(settings, specification)
-        self.locators, self.glands, self.detectors = (
-            [fused(stage.trained(weights, device)) for weights in members] for stage in all_stages
-        )
+        self.locator, self.gland, self.boundary, *detail = stages(settings, specification)
+        self.locators, self.glands, self.detectors = map(networks, (self.locator, self.gland, self.boundary))
+        # The small gland network finds the box. Where there is a detail network, that fills it.
+        self.last = replace(detail[0], encoder=loaded(ResNet, ENCODER, shared, device)) if detail else self.gland
+        self.lasts = networks(self.last) if detail else self.glands
 
     def outline(self, scan: PreparedScan) -> SurfaceEstimate:
         """Finds the gland, fits the mesh to its probability map, and refines the mesh."""
         image = scan.fine.to(self.device)
         located = self.locator.predict(self.locators, scan.coarse, self.device)
-        channels = {name: own.to(self.device) for name, own in scan.channels.items()}
-        predict = partial(self.gland.predict, image=image, channels=channels, device=self.device)
-        box = self._best_box(predict, located)
-        if box is None:
+        inputs = {"image": image, "channels": {name: own.to(self.device) for name, own in scan.channels.items()}}
+        gland = self._best_extent(partial(self.gland.predict, **inputs, device=self.device), located)
+        if gland is None:
             return SurfaceEstimate(None)
-        outputs = np.stack([predict(_views([one]), box=box).mean(0) for one in self.glands])
+        box, views = self._box_around(gland, self.last), [view for one in self.lasts for view in _views([one])]
+        outputs = self.last.predict(views, **inputs, box=box, device=self.device)
+        outputs = outputs.reshape(len(self.lasts), 2, *outputs.shape[1:]).mean(1)
         by_fold = outputs[:, 0]
         mean = box.holding(by_fold.mean(0))
         part = _main_part(mean, 0.5)
@@ -114,31 +129,31 @@ class CascadeDesign:
         )
         return negated - as_given
 
-    def _best_box(self, predict: Callable[..., np.ndarray], located: Volume) -> Box | None:
+    def _best_extent(self, predict: Callable[..., np.ndarray], located: Volume) -> Extent | None:
         """A box that starts too large can settle around gland and bladder together. The locator then disagrees."""
         rough = _main_part(located, self.locator.grid.level * float(located.values.max()))
-        best: tuple[float, Box | None] = (-1, None)
+        best: tuple[float, Extent | None] = (-1, None)
         if rough is None:
             return None
         gland = Extent.of(rough)
         for scale in self.search.start_scales:
             part = self._settled(predict, Extent(gland.centre_mm, gland.radii_mm * scale))
             if part and (overlap := _overlap(part, rough)) > best[0]:
-                best = (overlap, self._box_around(Extent.of(part)))
+                best = (overlap, Extent.of(part))
             if best[0] >= self.search.good_overlap:
                 break
         return best[1]
 
-    def _box_around(self, gland: Extent) -> Box:
-        return self.gland.box_around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, self.search.min_radius_mm)))
+    def _box_around(self, gland: Extent, stage: GlandStage) -> Box:
+        return stage.box_around(Extent(gland.centre_mm, np.maximum(gland.radii_mm, self.search.min_radius_mm)))
 
     def _settled(self, predict: Callable[..., np.ndarray], start: Extent) -> Volume | None:
-        box = self._box_around(start)
+        box = self._box_around(start, self.gland)
         for _ in range(self.search.max_moves):
             part = _main_part(box.holding(predict(_views(self.glands), box=box)[:, 0].mean(0)), 0.5)
             if part is None:
                 break
-            before, box = box, self._box_around(Extent.of(part))
+            before, box = box, self._box_around(Extent.of(part), self.gland)
             shifts_mm = np.abs([box.centre_mm - before.centre_mm, box.half_mm - before.half_mm])
             if (shifts_mm < self.search.settled * box.half_mm / self.gland.growth).all():
                 break

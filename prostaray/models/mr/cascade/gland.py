@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prostaray.geometry.sampling import Volume
-from prostaray.models.augmentation import blurred_or_sharpened, noise_like, upsampled
+from prostaray.geometry.sampling import Volume, sampled_rows
+from prostaray.models.augmentation import Draws, blurred_or_sharpened, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
-from prostaray.models.mr.cascade.box import FIELD_KNOTS, Box, field_of_view, swollen
+from prostaray.models.mr.cascade.box import Box
+from prostaray.models.mr.cascade.perturbing import FIELD_KNOTS, fields_of_view, perturbed_knots, swollen
 from prostaray.models.mr.cascade.unet import SHAPE_MULTIPLE, UNet
 from prostaray.models.mr.channels import LOWEST, is_quantitative
 from prostaray.models.mr.example import Example
@@ -25,6 +26,7 @@ from prostaray.models.structures import drawing_chances, structures_loss
 # The augmentation. Numbers are standard deviations unless they are named otherwise, and shifts are in half boxes.
 SHIFT, LOG_SCALE, LOG_STRETCH, CUT_CHANCE = (0.08, 0.06, 0.05), 0.07, 0.08, 0.03
 LOG_BIAS_FIELD, LOG_GAIN_FIELD, LOG_GAMMA, OFFSET, BLUR_CHANCE, MOST_NOISE = 0.33, 0.22, 0.3, 0.15, 0.4, 0.28
+ERASING_CHANCE, ERASING_KNOTS, ERASED_ABOVE = 0.3, (6, 8, 8), 0.75  # where a random field is above this
 CHANNEL_LOG_GAIN, CHANNEL_OFFSET, CHANNEL_MOST_NOISE = 0.12, 0.15, 0.2
 ADC_MEAN, ADC_DEVIATION = 1.2, 0.4
 # The box holds the structures of this share of the cases, with this much to spare, and grows no more than this.
@@ -49,6 +51,7 @@ class GlandStage(Stage):
     gland_shape: tuple[int, int, int]  # of the box before it grows
     specification: MrSpecification
     name: str = "gland"
+    is_dense = True
     step_cost = 3
 
     @property
@@ -75,32 +78,35 @@ class GlandStage(Stage):
         """Cases that show a rare structure are drawn more often."""
         return drawing_chances([own.reaches for own in examples])
 
-    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
-        """A perturbed box around the gland, and its masks."""
-        true, shape = self.box_around(example.extent), self.shape
-        centre = true.centre_mm + true.half_mm / self.growth * rng.normal(0, SHIFT)
-        half = true.half_mm * np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 3))
-        points = Box(centre, half, shape).points(device, rng)
-        if any(own.relation == "divides" and own.name in example.reaches for own in self.specification.structures):
-            points = swollen(*points, example.extent, rng)
+    def draw(self, examples: Sequence[Example], draws: Draws) -> Batch:
+        """Perturbed boxes around the glands, and their masks."""
+        shape, device = self.shape, draws.device
+        points = upsampled(self._knots(examples, draws), shape, device)
         deviations = np.reshape([LOG_BIAS_FIELD, LOG_GAIN_FIELD], (2, 1, 1, 1))
-        bias, gain = upsampled(rng.normal(0, deviations, (2, *FIELD_KNOTS)), shape, device).exp()
-        seen = torch.as_tensor(field_of_view(shape, rng, CUT_CHANCE), device=device)
-        image = (example.fine.on_slices(*points) * seen * bias) ** np.exp(rng.normal(0, LOG_GAMMA))
-        image = self._standardised(image) * gain + rng.normal(0, OFFSET)
-        if rng.random() < BLUR_CHANCE:
-            image = blurred_or_sharpened(image, rng)
-        image = image + noise_like(image, rng) * rng.uniform(0, MOST_NOISE)
-        batch = {"image": image.half(), "mask": (example.mask.on_slices(*points) * seen).half()}
-        if (channels := self._channels(example.channels, points, seen, rng)) is not None:
-            batch["channels"] = channels.half()
-        if names := [own.name for own in self.specification.structures]:
-            batch["labelled"] = torch.tensor([name in example.structures for name in names], device=device)
-            batch["structures"] = torch.zeros((len(names), *shape), dtype=torch.uint8, device=device)
+        bias, gain = upsampled(draws.normal(deviations, 2, *FIELD_KNOTS), shape, device).exp_().unbind(1)
+        seen = fields_of_view(shape, draws, CUT_CHANCE)
+        image = sampled_rows([own.fine for own in examples], points) * seen * bias
+        image = (image.log() * draws.each(np.exp(draws.normal(LOG_GAMMA)), image)).exp_()  # quicker than a power
+        image = torch.addcmul(draws.each(draws.normal(OFFSET), image), self._standardised(image), gain)
+        erased = draws.normal(1, *ERASING_KNOTS) * draws.chance(ERASING_CHANCE, 1, 1, 1)
+        image = blurred_or_sharpened(image, draws, BLUR_CHANCE) * (upsampled(erased, shape, device) < ERASED_ABOVE)
+        batch = {
+            "image": (image + draws.noise(image, MOST_NOISE)).half(),
+            "mask": (sampled_rows([own.mask for own in examples], points) * seen).half(),
+        }
+        if names := self.specification.channels[1:]:
+            channels = [sampled_rows([own.channels[name] for own in examples], points) * seen for name in names]
+            batch["channels"] = self._channels(channels, draws).half()
+        if names := self.specification.structure_names[1:]:
+            batch["labelled"] = torch.tensor(
+                [[name in own.structures for name in names] for own in examples], device=device
+            )
+            batch["structures"] = torch.zeros((len(examples), len(names), *shape), dtype=torch.uint8, device=device)
             for index, name in enumerate(names):
-                if name in example.reaches:
-                    batch["structures"][index] = (example.structures[name].on_slices(*points) * seen).round()
-        return {name: values[None] for name, values in batch.items()}
+                if rows := [row for row, own in enumerate(examples) if name in own.reaches]:
+                    values = sampled_rows([examples[row].structures[name] for row in rows], points[rows])
+                    batch["structures"][rows, index] = (values * seen[rows]).round_().to(torch.uint8)
+        return batch
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
         """Soft Dice and cross-entropy for the gland, and each further structure's loss where it is labelled."""
@@ -121,33 +127,51 @@ class GlandStage(Stage):
     ) -> np.ndarray:
         """Probabilities in the box as (view, output, ...), for each (network, mirrored) view."""
         points = box.points(device)
-        inputs = [self._standardised(image.on_slices(*points)), self._channels(channels, points)]
-        maps = []
-        for network, mirrored in views:
-            with autocast(device):
-                logits = network(*(one.flip(-1)[None] if mirrored else one[None] for one in inputs if one is not None))
-            maps.append((logits.flip(-1) if mirrored else logits).float().sigmoid())
-        return torch.cat(maps).cpu().numpy()
+        inputs = [self._standardised(image.on_slices(*points)[None])]
+        if names := self.specification.channels[1:]:
+            inputs.append(self._channels([channels[name].on_slices(*points)[None] for name in names]))
+        with autocast(device):
+            flips = {
+                mirrored: self._arguments([one.flip(-1) if mirrored else one for one in inputs])
+                for mirrored in {mirrored for _, mirrored in views}
+            }
+            logits = [network(**flips[mirrored]) for network, mirrored in views]
+        maps = [own.flip(-1) if mirrored else own for own, (_, mirrored) in zip(logits, views, strict=True)]
+        return torch.cat(maps).float().sigmoid().cpu().numpy()
 
-    def _channels(
-        self, volumes: Mapping[str, Volume], points: Any, seen: Any = 1, rng: np.random.Generator | None = None
-    ) -> Tensor | None:
-        """Each further channel's values and its field of view, perturbed if there is an `rng`."""
+    def _arguments(self, inputs: list[Tensor]) -> dict[str, Any]:
+        """What every fold's network is called with."""
+        return dict(zip(("boxes", "channels"), inputs, strict=False))
+
+    def _knots(self, examples: Sequence[Example], draws: Draws) -> np.ndarray:
+        glands = [own.extent for own in examples]
+        halves = np.array([self.box_around(own).half_mm for own in glands])
+        centres = [own.centre_mm for own in glands] + halves / self.growth * draws.normal(SHIFT, 3)
+        halves = halves * np.exp(draws.normal(LOG_SCALE, 1) + draws.normal(LOG_STRETCH, 3))
+        knots = perturbed_knots(centres, halves, self.shape, draws)
+        zones = {own.name for own in self.specification.structures if own.relation == "divides"}
+        if rows := [row for row, own in enumerate(examples) if zones & own.reaches.keys()]:
+            own = replace(draws, rngs=[draws.rngs[row] for row in rows])
+            knots[rows] = swollen(knots[rows], [glands[row] for row in rows], own)
+        return knots
+
+    def _channels(self, sampled: Sequence[Tensor], draws: Draws | None = None) -> Tensor:
+        """Each further channel's values and its field of view, perturbed if there are `draws`."""
         planes = []
-        for name in self.specification.channels[1:]:
-            values = volumes[name].on_slices(*points) * seen
+        for name, values in zip(self.specification.channels[1:], sampled, strict=True):
             inside = values > LOWEST / 2
             values = (values - ADC_MEAN) / ADC_DEVIATION if is_quantitative(name) else self._standardised(values)
-            if rng is not None:
-                values = values * np.exp(rng.normal(0, CHANNEL_LOG_GAIN)) + rng.normal(0, CHANNEL_OFFSET)
-                values = values + noise_like(values, rng) * rng.uniform(0, CHANNEL_MOST_NOISE)
+            if draws:
+                gain, offset = np.exp(draws.normal(CHANNEL_LOG_GAIN)), draws.normal(CHANNEL_OFFSET)
+                values = values * draws.each(gain, values) + draws.each(offset, values)
+                values = values + draws.noise(values, CHANNEL_MOST_NOISE)
             planes += [values.clamp(-20, 20) * inside, inside.float() - 1]
-        return torch.stack(planes) if planes else None
+        return torch.stack(planes, 1)
 
     def _standardised(self, values: Tensor) -> Tensor:
-        """By the middle of the box, which is mostly gland. Zeros lie outside the scan and do not count."""
-        margins = [(size - own) // 2 + own // 5 for size, own in zip(values.shape, self.gland_shape, strict=True)]
-        core = values[tuple(slice(margin, -margin) for margin in margins)]
-        count = (core > 0).sum() + 1
-        mean = core.sum() / count
-        return (values - mean) / ((core.square().sum() / count - mean**2).clamp(min=0).sqrt() + 0.01 * mean + 1e-6)
+        """Each row by the middle of its box, which is mostly gland. Zeros lie outside the scan and do not count."""
+        margins = [(size - own) // 2 + own // 5 for size, own in zip(values.shape[1:], self.gland_shape, strict=True)]
+        core = values[:, *(slice(margin, -margin) for margin in margins)]
+        count, total, squares = (own.sum((1, 2, 3), keepdim=True) for own in (core > 0, core, core.square()))
+        mean = total / (count + 1)
+        return (values - mean) / ((squares / (count + 1) - mean**2).clamp(min=0).sqrt() + 0.01 * mean + 1e-6)

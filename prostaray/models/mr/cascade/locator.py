@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from prostaray.geometry.sampling import Volume
-from prostaray.models.augmentation import noise_like, upsampled
+from prostaray.geometry.sampling import Volume, sampled_rows
+from prostaray.models.augmentation import Draws, upsampled
 from prostaray.models.hardware import autocast
 from prostaray.models.layers import dice_loss
-from prostaray.models.mr.cascade.box import FIELD_KNOTS, Box, field_of_view
+from prostaray.models.mr.cascade.box import Box
+from prostaray.models.mr.cascade.perturbing import FIELD_KNOTS, fields_of_view, perturbed_knots
 from prostaray.models.mr.cascade.unet import SHAPE_MULTIPLE, UNet
 from prostaray.models.mr.example import Example
 from prostaray.models.mr.specification import Locator
@@ -31,28 +32,29 @@ class LocatorStage(Stage):
     schedule: Schedule
     grid: Locator
     name: str = "locator"
+    is_dense = True
 
     def network(self) -> nn.Module:
         """A U-Net that treats every place alike."""
         return UNet(self.grid.widths, placed=False)
 
-    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
-        """A perturbed patch, mostly near the gland, and its mask."""
-        shape, coarse = self.grid.shape, example.coarse
-        scale = np.exp(rng.normal(0, LOG_SCALE) + rng.normal(0, LOG_STRETCH, 3))
-        half = np.multiply(self.grid.spacing_mm, shape) / 2 * scale
-        centre = example.extent.centre_mm + half * rng.uniform(-MOST_SHIFT, MOST_SHIFT, 3)
-        if rng.random() < ANYWHERE_CHANCE:
-            centre = coarse.origin_mm + coarse.shape * coarse.spacing_mm * rng.uniform(0.1, 0.9, 3)
-        points = Box(centre, half, shape).points(device, rng)
-        seen = torch.as_tensor(field_of_view(shape, rng, CUT_CHANCE), device=device)
-        gain, bias = upsampled(rng.normal(0, FIELDS, (2, *FIELD_KNOTS)), shape, device)
-        image = coarse.on_slices(*points)
-        seen = seen * (image != 0)
-        image = image * (gain + rng.normal(0, LOG_GAIN)).exp() + bias
-        image = image + noise_like(image, rng) * rng.uniform(0, MOST_NOISE)
-        mask = example.coarse_mask.on_slices(*points)
-        return {"image": (image * seen).half()[None], "mask": (mask * seen).half()[None]}
+    def draw(self, examples: Sequence[Example], draws: Draws) -> Batch:
+        """Perturbed patches, mostly near the gland, and their masks."""
+        shape, scans = self.grid.shape, [own.coarse for own in examples]
+        scales = np.exp(draws.normal(LOG_SCALE, 1) + draws.normal(LOG_STRETCH, 3))
+        halves = np.multiply(self.grid.spacing_mm, shape) / 2 * scales
+        near = [own.extent.centre_mm for own in examples] + halves * draws.uniform(-MOST_SHIFT, MOST_SHIFT, 3)
+        anywhere = draws.uniform(0.1, 0.9, 3) * [own.shape * own.spacing_mm for own in scans]
+        centres = np.where(draws.chance(ANYWHERE_CHANCE, 1), anywhere + [own.origin_mm for own in scans], near)
+        points = upsampled(perturbed_knots(centres, halves, shape, draws), shape, draws.device)
+        fields = draws.normal(FIELDS, 2, *FIELD_KNOTS)
+        fields[:, 0] += draws.normal(LOG_GAIN, 1, 1, 1)
+        gain, bias = upsampled(fields, shape, draws.device).unbind(1)
+        image = sampled_rows(scans, points)
+        seen = fields_of_view(shape, draws, CUT_CHANCE) * (image != 0)
+        image = torch.addcmul(bias, image, gain.exp()) + draws.noise(image, MOST_NOISE)
+        mask = sampled_rows([own.coarse_mask for own in examples], points)
+        return {"image": (image * seen).half(), "mask": (mask * seen).half()}
 
     def loss(self, network: Any, batch: Batch, average: Average) -> Tensor:
         """Soft Dice and cross-entropy."""

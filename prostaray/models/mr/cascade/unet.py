@@ -1,5 +1,7 @@
 """A small 3D U-Net for thick slices, which spends little at full resolution."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,7 +17,10 @@ def _block(width: int) -> Residual:
 
 
 class UNet(nn.Module):
-    """Takes (n, slices, rows, columns). With `placed`, it is told where in the box a voxel is."""
+    """Takes (n, slices, rows, columns). With `placed`, it is told where in the box a voxel is.
+
+    `encoded` are the widths of another encoder's features, which are added to its three coarser levels.
+    """
 
     def __init__(
         self,
@@ -24,6 +29,7 @@ class UNet(nn.Module):
         channels: int = 0,
         structures: int = 0,
         growth: tuple[float, ...] = (1, 1, 1),
+        encoded: tuple[int, ...] = (),
     ) -> None:
         super().__init__()
         a, b, c, d = widths
@@ -43,8 +49,9 @@ class UNet(nn.Module):
         # Layers of their own, so that a trained network can be given more. A channel comes with its field of view.
         self.channels = nn.Conv3d(2 * channels, a, (1, 4, 4), (1, 2, 2), (0, 1, 1), bias=False) if channels else None
         self.structures = nn.Conv3d(a, 4 * structures, 1) if structures else None
+        self.joins = nn.ModuleList(ConvBlock(*pair, (1, 1, 1)) for pair in zip(encoded, (b, c, d), strict=False))
 
-    def forward(self, boxes: Tensor, channels: Tensor | None = None) -> Tensor:
+    def forward(self, boxes: Tensor, channels: Tensor | None = None, encoded: Sequence[Tensor] = ()) -> Tensor:
         """Returns the logits as (n, output, slices, rows, columns): the gland's, then each further structure's."""
         features = self.stem(boxes[:, None]).contiguous(memory_format=torch.channels_last_3d)
         if self.channels is not None:
@@ -55,7 +62,12 @@ class UNet(nn.Module):
                 for end, size in zip(self.growth, features.shape[2:], strict=True)
             ]
             features = features + self.place(torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)).movedim(-1, 0)
-        skips = [features := down(features) for down in self.down]
+        skips = []
+        for level, down in enumerate(self.down):
+            features = down(features)
+            if level and self.joins:
+                features = features + self.joins[level - 1](encoded[level - 1])
+            skips.append(features)
         for level in (2, 1, 0):
             coarser = F.interpolate(self.narrow[level](features), skips[level].shape[2:])
             features = self.up[level](skips[level] + coarser)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from prostaray.geometry.mesh import icosphere, unit
 from prostaray.geometry.sampling import Volume, as_floats
+from prostaray.models.augmentation import Draws
 from prostaray.models.hardware import autocast
 from prostaray.models.mr.example import Example
 from prostaray.models.mr.specification import Probe
@@ -63,7 +64,12 @@ class BoundaryStage(Stage):
             return SpreadNetwork()
         return PublishedNetwork(self.probe.capture_mm, locally_adaptive=self.detector == "adaptive")
 
-    def draw(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
+    def draw(self, examples: Sequence[Example], draws: Draws) -> Batch:
+        """Subvolumes of each example, one after the other."""
+        parts = [self._searched(own, rng, draws.device) for own, rng in zip(examples, draws.rngs, strict=True)]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _searched(self, example: Example, rng: np.random.Generator, device: torch.device) -> Batch:
         """Each triangle is moved along its normal, moved across it and turned, independently of the others."""
         count = self.triangles_per_case
         triangles = rng.choice(TRIANGLES, count, replace=False)
