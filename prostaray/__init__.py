@@ -10,15 +10,28 @@ if TYPE_CHECKING:
     from prostaray.jobs.compare import compare
     from prostaray.jobs.correct import correct
     from prostaray.jobs.evaluate.job import evaluate
+    from prostaray.jobs.export.job import export
     from prostaray.jobs.loaded_model import load, read
     from prostaray.jobs.segment.job import segment
     from prostaray.jobs.train.job import train, tune
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "check", "compare", "correct", "evaluate", "load", "read", "segment", "train", "tune"]
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "correct",
+    "evaluate",
+    "export",
+    "load",
+    "read",
+    "segment",
+    "train",
+    "tune",
+]
 _MODULES = {"load": "loaded_model", "read": "loaded_model", "train": "train.job", "tune": "train.job"}
 _MODULES |= {"check": "check", "compare": "compare", "evaluate": "evaluate.job", "segment": "segment.job"}
-_MODULES |= {"correct": "correct"}
+_MODULES |= {"correct": "correct", "export": "export.job"}
 
 
 def __getattr__(name: str) -> Any:

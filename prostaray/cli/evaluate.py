@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from prostaray.cli.options import Cluster, GroupBy, print_summary, reading
+from prostaray.cli.options import Cluster, GroupBy, Tolerance, print_summary, reading
 from prostaray.data.cases import Split
 from prostaray.progress import say
 from prostaray.storage.location import Location
@@ -24,13 +24,16 @@ def evaluate(
         bool, typer.Option("--send-pictures", help="Send the report, which shows patients, to an MLflow server too.")
     ] = False,
     group_by: GroupBy = None,
+    surface_tolerance_mm: Tolerance = None,
     **options: Any,
 ) -> None:
     """Score predicted masks against references."""
     from prostaray.jobs.evaluate import job
 
     options |= {"split": split, "model": model, "address": address, "send_pictures": send_pictures}
-    summary = job.evaluate(predicted, reference, out, group_by=group_by or (), **options)
+    summary = job.evaluate(
+        predicted, reference, out, group_by=group_by or (), surface_tolerance_mm=surface_tolerance_mm, **options
+    )
     for note in summary.notes:
         say(f"Warning: {note}")
     print_summary(summary, Location.parse(out))

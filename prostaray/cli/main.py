@@ -13,6 +13,7 @@ from prostaray.errors import InputError
 COMMANDS = {
     "segment": "Contour new scans with the packaged model or your own.",
     "review": "Look at masks in a browser, and accept, correct or reject them.",
+    "export": "Write any mask in any format, with names, margins, and on another scan.",
     "demo": "Run both methods on generated phantoms, from training to report.",
     "check": "List every problem of a data set in one pass.",
     "train": "Train five cross-validated models and report on them.",

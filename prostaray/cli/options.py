@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 READING = {
     "spacing_mm": ("X[,Y[,Z]]", "Pixel size and slice step, for files that state none."),
-    "series": ("PATTERN", "The DICOM series to read: part of its description (* and ? match anything), or its number."),
+    "series": (
+        "PATTERN|last|all",
+        "The DICOM series: part of its description, or its number. Of a repeated T2, the last or all.",
+    ),
     "structure": ("NAME[,NAME]", "The gland's name in an RTSTRUCT, SEG or .seg.nrrd. Several are merged."),
     "labels": ("N[,N]|all", "The mask values that make up the gland."),
     "channel": ("N[,N]|all", "The channels to read, from 0. Of a DICOM study: t2, adc and high_b."),
@@ -22,6 +25,9 @@ READING = {
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A case table, or a folder in a known layout.")]
 Cluster = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to do the work on.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a result, and nothing else.")]
+Tolerance = Annotated[
+    float | None, typer.Option(metavar="MM", help="Also give the surface Dice at this tolerance, beside that at 2 mm.")
+]
 GroupBy = Annotated[
     list[str] | None,
     typer.Option(

@@ -1,5 +1,6 @@
 """`prostaray segment`."""
 
+import os
 from collections import Counter
 from functools import partial
 from typing import Annotated, Any
@@ -35,13 +36,22 @@ def segment(
         typer.Option(metavar="NAME[,NAME]|all", help="The structures to write, such as pz,tz. Without it, the gland."),
     ] = None,
     maps: Annotated[bool, typer.Option("--maps", help="Also write the probability and certainty maps.")] = False,
+    identifiers: Annotated[
+        bool,
+        typer.Option(
+            "--identifiers", help="Add the Patient ID, accession number, study date and series UID to results.csv."
+        ),
+    ] = False,
     as_json: AsJson = False,
     address: Cluster = None,
     **options: Any,
 ) -> None:
     """Contour new scans with the packaged model or your own."""
+    os.environ.setdefault(
+        "OMP_WAIT_POLICY", "PASSIVE"
+    )  # before torch is loaded: on a busy machine, spinning is ruinous
     options |= {"model": model, "format": formats or (), "write": write or (), "maps": maps, "address": address}
-    results = job.segment(inputs, out, on_result=partial(_print, as_json=as_json), **options)
+    results = job.segment(inputs, out, identifiers=identifiers, on_result=partial(_print, as_json=as_json), **options)
     if not names_a_file(out) and (table := Location.parse(out) / RESULTS).exists():
         counts = Counter(result.status for result in results)
         flagged = sum(result.needs_review for result in results if not result.error)

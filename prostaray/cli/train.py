@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from prostaray.cli.options import Cluster, Data, GroupBy, print_summary, reading
+from prostaray.cli.options import Cluster, Data, GroupBy, Tolerance, print_summary, reading
 from prostaray.models.methods import METHODS
 from prostaray.models.settings import Preset
 from prostaray.storage.location import Location
@@ -23,10 +23,12 @@ def train(
     ] = None,
     address: Cluster = None,
     group_by: GroupBy = None,
+    surface_tolerance_mm: Tolerance = None,
     **options: Any,
 ) -> None:
     """Train five cross-validated models, segment every case with a model that never saw it, and report."""
     from prostaray.jobs.train import job
 
     options |= {"preset": preset, "config": config, "set": overrides or (), "from_": source, "address": address}
-    print_summary(job.train(method, data, out, group_by=group_by or (), **options), Location.parse(out))
+    options |= {"group_by": group_by or (), "surface_tolerance_mm": surface_tolerance_mm}
+    print_summary(job.train(method, data, out, **options), Location.parse(out))

@@ -49,7 +49,11 @@ class Case:
     structure: str | None = None  # names in an RTSTRUCT, SEG or .seg.nrrd, separated by commas
     labels: Labels | None = None  # the mask values that make up the gland
     channel: int | None = None  # the volume of a 4D image to read
+    path_name: str = (
+        ""  # of a DICOM study: its whole path below the folder that was given, as stored results may know it
+    )
     dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
+    is_chosen: bool = False  # those files are known to be one series
     rival_masks: tuple[Location, ...] = ()  # other label files found for this scan; the user has to choose
     mask_is_named: bool = True  # by the user, and not found by a folder's layout
     mask_by: Author = "other"  # as far as the records of `segment` say

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from prostaray.errors import InputError
@@ -18,12 +19,27 @@ QUALIFIERS = {
 }
 # What programs call a structure that the user has not named.
 PLACEHOLDERS = {"segment", "segmentation", "seg", "label", "mask", "roi", "structure", "contour", "foreground"}
+KINDS = ("ORGAN", "GTV", "CTV", "PTV", "AVOIDANCE")  # in a planning system
 SHORT_NAMES = {"peripheral_zone": "pz", "transition_zone": "tz", "transitional_zone": "tz", "hbv": "high_b"}
 COLOURS = {"prostate": (255, 170, 0), "pz": (86, 180, 233), "tz": (0, 158, 115), "lesion": (213, 60, 40)}
 OTHER_COLOURS = ((255, 170, 0), (204, 121, 167), (240, 228, 66), (0, 114, 178), (150, 90, 220), (140, 200, 90))
 ZONE = re.compile(
     r"(prostate )?(pz|tz|cz|cg|afm?s|(peripheral|transition(al)?|central)( zone| gland)?|anterior fibromuscular stroma)"
 )
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a structure is presented in a file. What is None follows from its name."""
+
+    name: str
+    colour: tuple[int, int, int] | None = None
+    kind: str | None = None  # one of KINDS
+    anatomy: str | None = None  # what it is, where its name is the clinic's own. Empty for what is no anatomy
+
+    def colour_at(self, index: int) -> tuple[int, int, int]:
+        """Its colour, at this place among those written."""
+        return self.colour or colour_of(self.name, index)
 
 
 def choose_structures(names: Mapping[Key, str], wanted: str | None, source: object) -> list[Key]:

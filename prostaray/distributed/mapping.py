@@ -19,20 +19,27 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     threads = min(usable_cores(), MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+        finally:
+            pool.shutdown(cancel_futures=True)  # after Ctrl-C, only what has begun is finished
 
 
 def map_items(
-    function: Callable[[Item], Result], items: Iterable[Item], address: str | None = None, local_files: bool = False
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    address: str | None = None,
+    local_files: bool = False,
+    without_ray: Callable[[Any, Any], Iterator[Any]] = map,
 ) -> Iterator[Result]:
     """Results in the items' order. With `local_files`, the work stays on the machine whose disk holds them."""
     items = list(items)
     if not items or not (address or in_ray_job() or ("ray" in sys.modules and sys.modules["ray"].is_initialized())):
-        yield from map(function, items)
+        yield from (without_ray if len(items) > 1 else map)(function, items)
         return
     import ray
 

@@ -10,6 +10,7 @@ from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.evaluation import statistics
 from prostaray.evaluation.results import UNGROUPED
+from prostaray.evaluation.scoring import SURFACE_DICE
 
 Row = Mapping[str, Any]  # of metrics.csv
 # A rightly empty case has no figures, but beside a false contour it has to count, and as flawless.
@@ -112,7 +113,7 @@ def _pairs(before: Mapping[str, Row], after: Mapping[str, Row]) -> dict[str, lis
 
 def _value(row: Row, metric: str) -> float | None:
     if row["dsc"] is None:
-        return FLAWLESS[metric]
+        return FLAWLESS.get(metric, 1.0)
     return row["rvd"] and abs(row["rvd"]) if metric == "abs_rvd" else row[metric]
 
 
@@ -120,7 +121,9 @@ def _compare(pairs: Sequence[tuple[Row, Row]]) -> dict[str, Any]:
     subjects = _subjects(pairs)
     metrics = {}
     changes: list[dict[str, Any]] = [{"case": first["case"]} for first, _ in pairs]
-    for metric in FLAWLESS:
+    for metric in dict.fromkeys(
+        [*FLAWLESS, *(own for own in pairs[0][0] if own.startswith(SURFACE_DICE) and own in pairs[0][1])]
+    ):
         values = np.array([[_value(row, metric) for row in pair] for pair in pairs], dtype=float)
         known = ~np.isnan(values).any(axis=1)
         if known.any():

@@ -1,7 +1,8 @@
 """Small pictures with contours. They show only the gland's surroundings: ultrasound frames carry burned-in names."""
 
+import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from prostaray.geometry.metrics import Spacing, bounding_box
 PICTURE_BUDGET_BYTES = 6_000_000  # of one page
 MARGIN = 0.2  # of the gland's longest side, on every side
 SIDE = 1000  # contours are drawn on a square of this many units
+STROKES = {"predicted": "#ffb020", "reference": "#35d6f0"}
 STORED_PLANES = ("slice", "along a row", "along a column")
 
 
@@ -82,6 +84,24 @@ class Window:
             points = np.round(SIDE * (corners / self._shape * share + (1 - share) / 2)).astype(int)
             paths.append("M" + " ".join(f"{x} {y}" for y, x in points.tolist()))
         return "".join(paths)
+
+
+def as_svg(pictures: Sequence[Picture], line: int = 6) -> str:
+    """The pictures side by side, with their contours."""
+    parts = []
+    for index, picture in enumerate(pictures):
+        jpeg = base64.b64encode(picture.jpeg).decode()
+        parts.append(
+            f'<svg x="{index * SIDE}" width="{SIDE}" height="{SIDE}"><rect width="{SIDE}" height="{SIDE}" fill="#000"/>'
+        )
+        parts += [f'<image width="{SIDE}" height="{SIDE}" xlink:href="data:image/jpeg;base64,{jpeg}"/>'] * bool(jpeg)
+        parts += [
+            *(f'<path d="{path}" stroke="{STROKES[name]}"/>' for name, path in picture.contours.items()),
+            "</svg>",
+        ]
+    spaces = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
+    size = f'viewBox="0 0 {max(len(pictures), 1) * SIDE} {SIDE}"'
+    return f'<svg {spaces} {size} fill="none" stroke-width="{line}">{"".join(parts)}</svg>'
 
 
 def draw(

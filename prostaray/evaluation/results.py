@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,10 @@ from prostaray.data.structures import MAIN
 from prostaray.errors import InputError
 from prostaray.evaluation.detection import Detection
 from prostaray.evaluation.fine_tuning import verdict_in_words
-from prostaray.evaluation.report.page import Curves, render_report
+from prostaray.evaluation.report.files import write_report_files
+from prostaray.evaluation.report.html import render
+from prostaray.evaluation.report.methods import methods_text
+from prostaray.evaluation.report.page import Curves, report_view
 from prostaray.evaluation.scoring import METRICS, OWN_MASKS, CaseScore
 from prostaray.evaluation.slices.scoring import FULL, UltrasoundResults
 from prostaray.evaluation.slices.summary import ALL, summarise_slices
@@ -24,6 +27,9 @@ from prostaray.evaluation.summary import summarise_group
 from prostaray.runs.stored import SUMMARY, write_stored
 from prostaray.runs.summary import Group, Summary, read_summary
 from prostaray.storage.location import Location
+
+if TYPE_CHECKING:
+    from prostaray.runs.run_folder import RunRecord
 
 UNGROUPED = "all"
 NONE: Mapping[Any, Any] = MappingProxyType({})
@@ -48,6 +54,7 @@ def write_results(
     curves: Curves = NONE,
     extra: Mapping[str, Any] = NONE,
     ultrasound: UltrasoundResults | None = None,
+    record: "RunRecord | None" = None,
 ) -> Summary:
     """Writes the tables, the report and the summary. That is written last, so where it exists the other files do."""
     scores = sorted(scores, key=lambda score: score.case)
@@ -78,11 +85,14 @@ def write_results(
     rows = metrics_rows(scores)
     write_csv(rows, folder / "metrics.csv")
     with (folder / "metrics.parquet").writing() as path:
-        parquet.write_table(pa.Table.from_pylist(rows, METRICS_SCHEMA), path)
+        further = [(name, pa.float64()) for name in scores[0].whole if name not in METRICS]
+        parquet.write_table(pa.Table.from_pylist(rows, pa.schema([*METRICS_SCHEMA, *further])), path)
     if ultrasound:
         slices = sorted(ultrasound.slices, key=lambda row: (row.case, row.slice))
         write_csv(_as_json([asdict(row) for row in slices]), folder / "slices.csv")
-    (folder / "report.html").write_text(render_report(summary, groups, curves, counted, stored.fine_tuning))
+    view = report_view(summary, groups, curves, counted, stored.fine_tuning)
+    (folder / "report.html").write_text(render("report.html", **view))
+    write_report_files(folder, summary, view, methods_text(stored, record))
     write_stored(stored, folder / SUMMARY, exclude_unset=True)
     return stored
 

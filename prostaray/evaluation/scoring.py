@@ -1,7 +1,7 @@
 """One case's metrics and pictures: all that the results need of it, without its volumes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -15,6 +15,7 @@ from prostaray.geometry import metrics, regions
 from prostaray.geometry.image import AXIAL_AXES, Image
 
 METRICS = ("dsc", "abd_mm", "hd95_mm", "hd_mm", "rvd", "surface_dice_2mm")
+SURFACE_DICE = "surface_dice_"  # and then its tolerance
 REGIONS = ("whole", *regions.SECTIONS)
 OWN_MASKS = "against the model's own masks"
 
@@ -79,9 +80,11 @@ def score_case(
     review_reasons: Sequence[str] = (),
     section: str = "",
     from_base: bool | None = None,
+    tolerance_mm: float = metrics.SURFACE_TOLERANCE_MM,
 ) -> CaseScore:
     """All images are on one grid. No prediction is a miss.
 
+    The surface Dice is given at 2 mm and at `tolerance_mm`.
     `section` places a single image in its sweep. `from_base` says which way stored slices run, whatever the frame says.
     """
     outcome = "missed" if predicted is None else outcome_of(reference.voxels, predicted.voxels)
@@ -91,7 +94,7 @@ def score_case(
     for name, truth in list(reference.by_structure().items())[1:]:
         if name not in case.unscored_structures:
             guess = guesses.get(name, blank)
-            own = score_case(case, truth, guess, scan, group=group)
+            own = score_case(case, truth, guess, scan, group=group, tolerance_mm=tolerance_mm)
             detection = None if is_zone(name) else detect(truth.voxels, guess.voxels)
             structures[name] = replace(
                 own, regions={"whole": own.whole}, pictures=own.pictures[:1], detection=detection
@@ -107,7 +110,7 @@ def score_case(
         group=group,
         columns=case.groups,
         outcome=outcome,
-        regions=_rows(reference, predicted, outcome, from_base),
+        regions=_rows(reference, predicted, outcome, from_base, tolerance_mm),
         reference_ml=reference_ml,
         predicted_ml=predicted_ml,
         review_reasons=tuple(review_reasons),
@@ -119,7 +122,14 @@ def score_case(
 def whole_metrics(reference: Image, predicted: Image) -> Row:
     """The metrics of the whole gland alone."""
     truth, guess = (Image(mask.voxels, mask.grid) for mask in (reference, predicted))
-    return _rows(truth, guess, outcome_of(truth.voxels, guess.voxels), None)["whole"]
+    return _rows(truth, guess, outcome_of(truth.voxels, guess.voxels), None, metrics.SURFACE_TOLERANCE_MM)["whole"]
+
+
+def tolerances_mm(names: Iterable[str]) -> list[float]:
+    """The tolerance of each surface Dice among these metrics."""
+    return [
+        float(name.removeprefix(SURFACE_DICE).removesuffix("mm")) for name in names if name.startswith(SURFACE_DICE)
+    ]
 
 
 def by_structure(scores: Sequence[CaseScore]) -> dict[str, list[CaseScore]]:
@@ -135,7 +145,9 @@ def outcome_of(reference: np.ndarray, predicted: np.ndarray) -> Outcome:
     return "false contour" if predicted.any() else "rightly empty"
 
 
-def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool | None) -> dict[str, Row]:
+def _rows(
+    reference: Image, predicted: Image, outcome: Outcome, from_base: bool | None, tolerance_mm: float
+) -> dict[str, Row]:
     grid = reference.grid
     is_stack = grid.shape[0] > 1
     if from_base is None and is_stack and grid.in_patient_frame and grid.slice_step_known:
@@ -145,13 +157,14 @@ def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool 
     truth, guess = reference.voxels[::step], predicted.voxels[::step]
     sections = regions.extended_sections(np.count_nonzero(truth, axis=(1, 2)) > 0)
     slices = {name: sections == name for name in regions.SECTIONS if is_stack}
-    unmeasured = dict.fromkeys(METRICS, math.nan)
+    names = (*METRICS, f"{SURFACE_DICE}{tolerance_mm:g}mm")
+    unmeasured = dict.fromkeys(names, math.nan)
 
     if outcome != "contoured":
         first_axis = 0 if grid.slice_step_known else 1
         diagonal = metrics.diagonal_mm(grid.shape[first_axis:], grid.spacing_mm[first_axis:])
         rvd = metrics.relative_volume_difference(truth, guess)
-        worst = dict(zip(METRICS, (0.0, diagonal, diagonal, diagonal, rvd, 0.0), strict=True))
+        worst = dict(zip(names, (0.0, diagonal, diagonal, diagonal, rvd, 0.0, 0.0), strict=True))
         whole = unmeasured if outcome == "rightly empty" else worst
         return {"whole": whole} | {name: worst if part.any() else unmeasured for name, part in slices.items()}
 
@@ -159,20 +172,21 @@ def _rows(reference: Image, predicted: Image, outcome: Outcome, from_base: bool 
         distances = metrics.surface_distances(truth, guess, grid.spacing_mm)
     else:
         distances = metrics.in_plane_distances(truth, guess, grid.spacing_mm[1:])
-    return {"whole": _measure(truth, guess, distances)} | {
-        name: _measure(truth[part], guess[part], distances.within(part)) if part.any() else unmeasured
+    return {"whole": _measure(truth, guess, distances, names)} | {
+        name: _measure(truth[part], guess[part], distances.within(part), names) if part.any() else unmeasured
         for name, part in slices.items()
     }
 
 
-def _measure(reference: np.ndarray, predicted: np.ndarray, distances: metrics.SurfaceDistances) -> Row:
+def _measure(
+    reference: np.ndarray, predicted: np.ndarray, distances: metrics.SurfaceDistances, names: Sequence[str]
+) -> Row:
     if outcome_of(reference, predicted) == "rightly empty":
-        return dict.fromkeys(METRICS, math.nan)
+        return dict.fromkeys(names, math.nan)
     return {
         "dsc": metrics.dice(reference, predicted),
         "abd_mm": distances.abd_mm,
         "hd95_mm": distances.hd95_mm,
         "hd_mm": distances.hd_mm,
         "rvd": metrics.relative_volume_difference(reference, predicted),
-        "surface_dice_2mm": distances.surface_dice(),
-    }
+    } | {f"{SURFACE_DICE}{own_mm:g}mm": distances.surface_dice(own_mm) for own_mm in tolerances_mm(names)}

@@ -43,7 +43,8 @@ def summarise_group(scores: Sequence[CaseScore]) -> dict[str, Any]:
 
 def summarise_region(scores: Sequence[CaseScore], region: str = "whole") -> dict[str, Any]:
     """Describes each metric of one region."""
-    values = {metric: np.array([score.regions[region][metric] for score in scores]) for metric in METRICS}
+    names = scores[0].regions[region] if scores else METRICS
+    values = {metric: np.array([score.regions[region][metric] for score in scores]) for metric in names}
     values["abs_rvd"] = np.abs(values["rvd"])
     subjects = [score.subject for score in scores]
     return {metric: describe(numbers, subjects) for metric, numbers in values.items()}

@@ -8,7 +8,7 @@ from scipy import ndimage
 from prostaray.geometry.mesh import unit
 from prostaray.geometry.metrics import bounding_box
 
-POINTS = 100
+POINTS, CUT_ROWS = 100, 0.25
 NUDGE = 1e-6 * np.array([[1, 2**0.5], [-1, -(2**0.5)], [2**0.5, -1], [-(2**0.5), 1]])
 
 
@@ -19,6 +19,34 @@ def trace(mask: np.ndarray) -> list[np.ndarray]:
     corner = np.array([side.start for side in bounding_box(mask)]) - 1 if mask.any() else 0
     padded = np.pad(mask[bounding_box(mask)] if mask.any() else mask, 1)
     return [closed[:-1] + corner for closed in measure.find_contours(padded, 0.5, positive_orientation="low")]
+
+
+def with_keyholes(outlines: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The outlines from `trace`, with each hole joined to the one around it by a cut of no width.
+
+    A cut runs to the left from the hole's leftmost side, between two rows of pixels, so that it meets no centre.
+    """
+
+    def is_hole(points: np.ndarray) -> bool:
+        return bool(points[:, 1] @ np.roll(points[:, 0], -1) < points[:, 0] @ np.roll(points[:, 1], -1))
+
+    def opened(points: np.ndarray, index: int) -> np.ndarray:
+        """From just below this point on a pixel's side, all around, and back to there."""
+        step = 1 if points[(index + 1) % len(points), 0] > points[index, 0] else -1
+        along = points[(index + step) % len(points)] - points[index]
+        start = points[index] + along * CUT_ROWS / along[0]
+        return np.vstack([start, np.roll(points, -index - (step > 0), axis=0), start])
+
+    joined = [points for points in outlines if not is_hole(points)]
+    for hole in sorted(filter(is_hole, outlines), key=lambda points: points[:, 1].min()):
+        row, column = hole[first := int(hole[:, 1].argmin())]
+        _, place, index = max(
+            (points[index, 1], place, index)
+            for place, points in enumerate(joined)
+            for index in np.flatnonzero((points[:, 0] == row) & (points[:, 1] < column))
+        )
+        joined[place] = np.vstack([opened(joined[place], int(index)), opened(hole, first)])
+    return joined
 
 
 def equally_spaced(contour: np.ndarray, count: int = POINTS, first: float = 0.0) -> np.ndarray:

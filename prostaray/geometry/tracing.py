@@ -5,17 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 from skimage import measure
 
-from prostaray.geometry.contours import trace
+from prostaray.geometry.contours import trace, with_keyholes
 from prostaray.geometry.image import Image
 
 # At exactly one half, voxels that touch along an edge would pinch the surface.
 SURFACE_LEVEL = 0.499
 
 
-def trace_contours(mask: Image) -> Iterator[tuple[int, np.ndarray]]:
-    """Each closed outline with its slice, in patient millimetres. A hole is an outline inside another."""
+def trace_contours(mask: Image, keyholes: bool = False) -> Iterator[tuple[int, np.ndarray]]:
+    """Each closed outline with its slice, in patient millimetres.
+
+    A hole is an outline inside another or, with `keyholes`, part of the one around it.
+    """
     for index in np.flatnonzero(mask.voxels.any(axis=(1, 2))):
-        for points in trace(mask.voxels[index]):
+        outlines = trace(mask.voxels[index])
+        for points in with_keyholes(outlines) if keyholes else outlines:
             yield int(index), mask.grid.to_patient(np.column_stack([np.full(len(points), index), points]))
 
 

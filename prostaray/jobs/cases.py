@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prostaray.data.cases import DEFAULT_GROUPS, Case
 from prostaray.data.cohorts.case_tables import column_name
@@ -17,6 +17,9 @@ from prostaray.models.methods import Method
 from prostaray.progress import tracked
 from prostaray.runs.results.lookup import author_of
 from prostaray.storage.location import Location
+
+if TYPE_CHECKING:
+    from prostaray.runs.run_folder import RunRecord
 
 
 def labelled_cases(data: Location, options: ReadOptions) -> tuple[list[Case], list[str]]:
@@ -34,6 +37,14 @@ def valid_cases(data: Location, options: ReadOptions) -> list[Case]:
     if problems:
         raise InputError("\n".join(problems))
     return cases
+
+
+def as_named_in(record: "RunRecord", cases: list[Case]) -> list[Case]:
+    """A run of release 0.1.0 knows its DICOM studies by their whole paths."""
+    if record.data.cases.keys() != {case.path_name for case in cases}:
+        return cases
+    renamed = {case.name: case.path_name for case in cases}
+    return [replace(case, name=case.path_name, subject=renamed.get(case.subject, case.subject)) for case in cases]
 
 
 def with_provenance(case: Case) -> Case:

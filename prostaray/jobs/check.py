@@ -7,13 +7,16 @@ from statistics import median
 from typing import Unpack
 
 from prostaray.data.cases import Case
-from prostaray.data.cohorts.checks import CaseFacts, check_cases, unused
+from prostaray.data.cohorts.checks import CaseFacts, check_cases, inspect_scan, unused
+from prostaray.data.cohorts.repeats import with_every_series
 from prostaray.data.cohorts.splits import assign
 from prostaray.data.options import Reading, ReadOptions
+from prostaray.distributed.mapping import in_threads
 from prostaray.errors import InputError
+from prostaray.jobs.case_table import require_new_table, write_case_table
 from prostaray.jobs.cases import inspect_cases, labelled_cases
 from prostaray.models.methods import method_named
-from prostaray.progress import listed
+from prostaray.progress import listed, tracked
 from prostaray.storage.location import Address, Location
 
 
@@ -29,25 +32,40 @@ class CheckResult:
     masks: dict[str, str] = field(repr=False)  # by case, the file and structure taken wherever there was a choice
 
 
-def check(data: Address, *, method: str | None = None, folds: int = 5, **reading: Unpack[Reading]) -> CheckResult:
-    """Reads every file of a case table or a folder once. With `method`, also applies what `train` demands."""
+def check(
+    data: Address, *, method: str | None = None, folds: int = 5, out: Address | None = None, **reading: Unpack[Reading]
+) -> CheckResult:
+    """Reads every file of a case table or a folder once. With `method`, also applies what `train` demands.
+
+    A cohort without any mask is checked as scans to segment. `out` is a case table to write, for editing.
+    """
     chosen = method_named(method) if method else None
+    if out:
+        require_new_table(Location.parse(out))
     cases, problems = labelled_cases(Location.parse(data), ReadOptions.of(**reading))
-    facts = [known for known, _ in inspect_cases(cases, chosen, chosen.specification() if chosen else None)]
+    is_labelled = bool(chosen) or any(case.mask for case in cases)
+    if is_labelled:
+        facts = [known for known, _ in inspect_cases(cases, chosen, chosen.specification() if chosen else None)]
+    else:
+        cases = [own for case in cases for own in with_every_series(case)]
+        facts = list(tracked("Reading cases", in_threads(inspect_scan, cases), len(cases)))
     findings, subjects = check_cases(cases, facts, chosen), len({case.subject for case in cases})
+    if out:
+        write_case_table(cases, Location.parse(out))
     try:
         assign(cases, folds, 0, chosen.held_out if chosen else {}, [known.structure_digests for known in facts])
     except InputError as refusal:
-        if subjects > 1:  # nobody takes one subject for a training set
+        if is_labelled and subjects > 1:  # nobody takes one subject for a training set
             (findings.errors if chosen else findings.warnings).append(f"`train` would refuse these cases. {refusal}")
     masks = {
         case.name: known.mask_origin
         for case, known in zip(cases, facts, strict=True)
         if case.mask and known.mask_origin not in ("", case.mask.name)
     }
-    return CheckResult(
-        len(cases), subjects, problems + findings.errors, findings.warnings, _overview(cases, facts), masks
+    overview = _overview(cases, facts) | (
+        {} if is_labelled else {"Masks": "none, so these can be segmented but not trained on"}
     )
+    return CheckResult(len(cases), subjects, problems + findings.errors, findings.warnings, overview, masks)
 
 
 def _overview(cases: Sequence[Case], facts: Sequence[CaseFacts]) -> dict[str, str]:

@@ -28,6 +28,14 @@ DICOM_KINDS = (FORMATS["rtstruct"], FORMATS["seg"])
 OUTLINE_KINDS = tuple(FORMATS[name] for name in ("stl", "ply", "vtk", "csv"))  # a file for each structure
 
 
+def parse_formats(formats: str | Sequence[str]) -> tuple[str, ...]:
+    """The suffix of each format that --format names."""
+    chosen = split_words([word.lower() for word in split_words(formats)])
+    if unknown := [name for name in chosen if name not in FORMATS]:
+        raise InputError(f"'{unknown[0]}' is not a format. Give --format one of {', '.join(FORMATS)}.")
+    return tuple(FORMATS[name] for name in chosen)
+
+
 @dataclass(frozen=True)
 class Content:
     """What one output file holds."""
@@ -61,10 +69,7 @@ class Selection:
             raise InputError(
                 f"The model does not know '{unknown[0]}'. Give --write some of {', '.join(known)}, or all."
             )
-        chosen = split_words([word.lower() for word in split_words(formats)])
-        if unknown := [name for name in chosen if name not in FORMATS]:
-            raise InputError(f"'{unknown[0]}' is not a format. Give --format one of {', '.join(FORMATS)}.")
-        return Selection(structures, model.overlapping(structures), tuple(FORMATS[name] for name in chosen), maps)
+        return Selection(structures, model.overlapping(structures), parse_formats(formats), maps)
 
     def require_apart(self) -> None:
         """Refuses structures that one label image cannot hold."""

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from prostaray.data.structures import GLAND, MAIN, colour_of
-from prostaray.evaluation.pictures import SIDE, Picture
+from prostaray.evaluation.pictures import Picture, as_svg
 from prostaray.geometry.guidance import Guidance, log_odds
 from prostaray.geometry.image import PLANES, Grid, Image
 from prostaray.geometry.metrics import bounding_box
 from prostaray.jobs.review.cases import Shown
 
 GREYS = 2**16 - 1
-STROKES = {"predicted": "#ffaa00", "reference": "#35d6f0"}
+THUMBNAIL_LINE = 22
 
 
 def case_payload(shown: Shown) -> dict[str, Any]:
@@ -60,12 +60,7 @@ def uncertainty_payload(guidance: Guidance | None, grid: Grid) -> dict[str, Any]
 
 def thumbnail(pictures: tuple[Picture, ...]) -> str:
     """The first picture with its outlines, as SVG."""
-    parts = []
-    for picture in pictures[:1]:
-        parts.append(f'<image width="{SIDE}" height="{SIDE}" href="data:image/jpeg;base64,{_text(picture.jpeg)}"/>')
-        parts += [f'<path d="{path}" stroke="{STROKES[name]}"/>' for name, path in picture.contours.items()]
-    style = f'viewBox="0 0 {SIDE} {SIDE}" fill="none" stroke-width="22"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {style}>{"".join(parts)}</svg>'
+    return as_svg(pictures[:1], THUMBNAIL_LINE)
 
 
 def _planes(grid: Grid, stored: int) -> list[int]:

@@ -48,6 +48,7 @@ class RunSettings(Settings):
     tuning: Tuning = Tuning()
     cluster: ClusterSettings = ClusterSettings()
     send_pictures: bool = False  # to an MLflow server, inside report.html
+    surface_tolerance_mm: float = bounded(2.0, gt=0, le=100)  # of a surface Dice beside that at 2 mm
     group_by: tuple[str, ...] = ()  # columns of the case table, beside site, fold and split
 
     @property
@@ -123,7 +124,7 @@ def resolve(
         if isinstance(overrides, Mapping)
         else map(_parse_override, [overrides] if isinstance(overrides, str) else overrides)
     )
-    return changed(settings, [*(flattened(_read(Location.parse(file))) if file else ()), *given])
+    return changed(settings, [*(flattened(_settings_in(Location.parse(file))) if file else ()), *given])
 
 
 def changed(settings: RunSettings, changes: Sequence[tuple[str, Any]]) -> RunSettings:
@@ -157,16 +158,20 @@ def _parse_override(text: str) -> tuple[str, Any]:
         raise InputError(f"Cannot read the value in --set {text}. Write a list as [a,b].") from None
 
 
-def _read(file: Location) -> Mapping[str, Any]:
+def read_tree(file: Location, what: str) -> Any:
+    """The content of a YAML, JSON or TOML file."""
     import tomllib
 
     import yaml
 
     try:
         text = file.read_bytes().decode("utf-8-sig")
-        tree = tomllib.loads(text) if file.name.lower().endswith(".toml") else yaml.safe_load(text) or {}
+        return tomllib.loads(text) if file.name.lower().endswith(".toml") else yaml.safe_load(text) or {}
     except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the configuration {file}: {error}") from None
-    if not isinstance(tree, dict):
+        raise InputError(f"Cannot read the {what} {file}: {error}") from None
+
+
+def _settings_in(file: Location) -> Mapping[str, Any]:
+    if not isinstance(tree := read_tree(file, "configuration"), dict):
         raise InputError(f"{file} must hold settings as `key: value`, in YAML, JSON or TOML.")
     return tree

@@ -18,7 +18,7 @@ from prostaray.errors import InputError
 
 Address = str | os.PathLike  # a path, or an address such as s3://bucket/folder
 PARTIAL_PREFIX = ".partial-"
-REMOTE_BUFFER_BYTES = 1 << 20
+REMOTE_BUFFER_BYTES, HEADER_BYTES = 1 << 20, 1 << 13
 
 
 @dataclass(frozen=True, order=True)
@@ -91,6 +91,11 @@ class Location:
             return (info.size, info.mtime_ns) if (info := self._info()).is_file else None
         return ((stat := os.stat(self.path)).st_size, stat.st_mtime_ns) if os.path.isfile(self.path) else None
 
+    def change_mark(self) -> tuple[int, ...] | None:
+        """As `stamp`, but it also changes where a copy that keeps its source's time has replaced a local file."""
+        stamp = self.stamp()
+        return (*stamp, os.stat(self.path).st_ctime_ns) if stamp and self.is_local else stamp
+
     def children(self) -> list["Location"]:
         """The files and folders directly in this folder."""
         return sorted(self._at(path) for path, _ in self._list(recursive=False))
@@ -104,13 +109,13 @@ class Location:
         names = _archive(self, self.stamp()).namelist()
         return sorted(replace(self, member=name) for name in names if not name.endswith("/"))
 
-    def open(self) -> IO[bytes]:
-        """Opens the file for reading. Of a remote file, only the parts that are read are fetched."""
+    def open(self, ahead: int = REMOTE_BUFFER_BYTES) -> IO[bytes]:
+        """Opens the file for reading. Of a remote file, only what is read is fetched, `ahead` bytes at a time."""
         if self.member:
             return _archive(self.parent, self.stamp()).open(self.member)
         if self.is_local:
             return open(self.path, "rb")
-        return _RemoteFile(self._system.open_input_file(self.path), REMOTE_BUFFER_BYTES)
+        return _RemoteFile(self._system.open_input_file(self.path), ahead)
 
     def read_bytes(self) -> bytes:
         """Reads the whole file."""

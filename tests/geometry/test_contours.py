@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from skimage.draw import polygon2mask
+from skimage.measure import grid_points_in_poly
 
 from prostaray.geometry.components import heaviest_component, mean_pairwise_dice
-from prostaray.geometry.contours import fill, fill_drawn, landmarks, normals, trace
+from prostaray.geometry.contours import fill, fill_drawn, landmarks, normals, trace, with_keyholes
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -43,3 +44,12 @@ def test_a_polygon_through_pixel_centres_keeps_them_as_in_scikit_image(seed):
     rng, angles = np.random.default_rng(seed), np.linspace(0, 2 * np.pi, 12, endpoint=False)
     contour = np.rint(15 + rng.uniform(8, 14, (12, 1)) * np.c_[np.sin(angles), np.cos(angles)])
     np.testing.assert_array_equal(fill_drawn([contour], (30, 35)), polygon2mask((30, 35), contour))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_keyholes_join_every_hole_to_its_outline_and_change_no_pixel(seed):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(40, 50)), seed % 3 * 0.7) > -0.1
+    outlines = with_keyholes(trace(mask))
+    assert len(outlines) == ndimage.label(mask)[1] < len(trace(mask))
+    filled = [grid_points_in_poly(mask.shape, points) for points in outlines]
+    assert np.array_equal(np.sum(filled, axis=0), mask)

@@ -2,11 +2,13 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from mlflow import MlflowClient
 
+import prostaray
 from prostaray.cli.main import run
 from prostaray.data.formats.images.writing import write_image, write_mask
 from prostaray.data.formats.tables import read_csv, write_csv
@@ -233,3 +235,21 @@ def test_only_site_fold_and_split_group_a_report_unless_the_user_asks(here, caps
     assert summary()["groups"]["all"]["columns"]["coil_type"]["train"]["dsc"]["mean"] == pytest.approx(0.85)
     assert run([*COMMAND, "--group-by", "coil"]) == 1
     assert "no column `coil`" in capsys.readouterr().err
+
+
+def test_the_reports_tables_and_figures_are_files_and_the_surface_dice_takes_a_tolerance(here):
+    assert run([*COMMAND, "--surface-tolerance-mm", "0.5", "--group-by", "split"]) == 0
+    rows = [row for row in read_csv(here / "out/metrics.csv") if row["region"] == "whole"]
+    strict, usual = ([float(row[f"surface_dice_{mm}mm"]) for row in rows] for mm in (0.5, 2))
+    assert all(0 < own < other for own, other in zip(strict, usual, strict=True))
+    assert "Surface Dice, 0.5 mm" in Path("out/report.html").read_text()
+    table = {(row["region"], row["metric"]): row for row in read_csv(here / "out/report-files/table-regions.csv")}
+    assert float(table["whole", "surface_dice_0.5mm"]["mean"]) == pytest.approx(np.mean(strict))
+    assert float(table["whole", "dsc"]["mean"]) == summary()["headline"]["dsc"]
+    figures = sorted(Path("out/report-files").glob("*.svg"))
+    assert len(figures) == 6 and all(ElementTree.parse(file).getroot().tag.endswith("svg") for file in figures)
+    text = Path("out/report-files/methods.md").read_text()
+    assert "surface Dice at 2 and 0.5 mm" in text and f"mean DSC was {summary()['headline']['dsc']:.3f}" in text
+    shutil.copytree("out", "again")
+    assert "surface_dice_0.5mm" in prostaray.compare(["out", "again"], out="compared").comparisons[0].metrics
+    assert run([*COMMAND, "--surface-tolerance-mm", "0"]) == 1

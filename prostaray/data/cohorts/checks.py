@@ -108,6 +108,16 @@ def inspect_case(case: Case, method: Demands | None) -> Inspection:
     return Inspection(image, mask, facts)
 
 
+def inspect_scan(case: Case) -> CaseFacts:
+    """Reads a case that needs no mask."""
+    facts = CaseFacts()
+    try:
+        _inspect_scan(case, open_scan(case), None, facts)
+    except InputError as error:
+        facts.errors.append(str(error))
+    return facts
+
+
 def check_cases(cases: Sequence[Case], facts: Sequence[CaseFacts], method: Demands | None) -> Findings:
     """Collects each case's problems, and looks for leakage and gaps between the cases."""
     pairs = list(zip(cases, facts, strict=True))

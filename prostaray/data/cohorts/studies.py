@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from prostaray.data.cases import Case
+from prostaray.data.cohorts.study_names import path_name, study_name
 from prostaray.data.formats.dicom.files import Instance
 from prostaray.data.formats.dicom.labels import belongs_to, is_own_output, structure_names
 from prostaray.data.formats.dicom.series import (
     LABEL_MODALITIES,
+    RULES,
     Series,
     channels_in,
     choose_series,
@@ -16,7 +18,7 @@ from prostaray.data.formats.dicom.series import (
     instances_in,
     sort_into_series,
 )
-from prostaray.data.names import MAX_NAME_BYTES, collision_key, common_folder, is_within, relative_path, stem
+from prostaray.data.names import MAX_NAME_BYTES, collision_key, common_folder, is_within, relative_path
 from prostaray.data.options import ReadOptions
 from prostaray.data.structures import choose_structures
 from prostaray.errors import InputError
@@ -46,8 +48,9 @@ def study_cases(folder: Location, files: list[Location], options: ReadOptions, w
             if not named_by_file:
                 own += [file for parent in {file.parent for file in own} for file in unreadable_in.get(parent, [])]
             masks = _label_files(study, group[0], options) if with_masks and len(group) == 1 else []
-            name = "_".join(filter(None, [stem(relative_path(place, folder)), stem(place.member)])) or stem(place.name)
-            case = Case(name.replace("/", "_"), "", place, dicom_files=tuple(own), mask_is_named=False)
+            name, by_path = study_name(place, folder, group[0].patient), path_name(place, folder)
+            case = Case(name, "", place, path_name=by_path, dicom_files=tuple(own), mask_is_named=False)
+            case = replace(case, is_chosen=len(group) == 1 and len(own) == len(group[0].files))
             case = replace(case, listed_channels=channels_in(images, group[0]))
             drafts.append((replace(case, mask=masks[0], rival_masks=tuple(masks[1:])) if masks else case, group[0]))
     cases = _with_subjects(drafts)
@@ -74,7 +77,8 @@ def _stands_alone(file: Location) -> bool:
 
 
 def _groups(images: list[Series], pattern: str | None) -> list[list[Series]]:
-    ultrasound = [series for series in images if series.modality == "US" and (not pattern or series.matches(pattern))]
+    is_any = not pattern or pattern.casefold() in RULES
+    ultrasound = [series for series in images if series.modality == "US" and (is_any or series.matches(pattern or ""))]
     if ultrasound and not any(series.modality == "MR" for series in images):
         return [[series] for series in ultrasound]
     with suppress(InputError):
@@ -101,13 +105,23 @@ def _has_gland(labels: Instance, structure: str | None) -> bool:
 
 def _with_subjects(drafts: list[tuple[Case, Series]]) -> list[Case]:
     """Names made unique, and each patient's studies under one subject, named after the first."""
-    counts = Counter(collision_key(case.name) for case, _ in drafts)
+    by_path = _distinct([case.path_name for case, _ in drafts], drafts)
+    places = Counter(name for name, _ in {(collision_key(case.name), case.image) for case, _ in drafts})
+    names = _distinct(
+        [case.name if places[collision_key(case.name)] == 1 else case.path_name for case, _ in drafts], drafts
+    )
     subjects: dict[str, str] = {}
-    cases = []
-    for case, series in drafts:
-        name = case.name
-        if counts[collision_key(name)] > 1 or len(name.encode()) > MAX_NAME_BYTES:
-            tag = digest(f"{series.study_uid}{name}".encode())[:8]
-            name = f"{name[: MAX_NAME_BYTES // 5]}-{tag}"
-        cases.append(replace(case, name=name, subject=subjects.setdefault(series.patient, name)))
-    return cases
+    return [
+        replace(case, name=name, path_name=path, subject=subjects.setdefault(series.patient, name))
+        for (case, series), name, path in zip(drafts, names, by_path, strict=True)
+    ]
+
+
+def _distinct(names: list[str], drafts: list[tuple[Case, Series]]) -> list[str]:
+    counts = Counter(map(collision_key, names))
+    return [
+        name
+        if counts[collision_key(name)] == 1 and len(name.encode()) <= MAX_NAME_BYTES
+        else f"{name[: MAX_NAME_BYTES // 5]}-{digest(f'{series.study_uid}{name}'.encode())[:8]}"
+        for name, (_, series) in zip(names, drafts, strict=True)
+    ]

@@ -16,6 +16,7 @@ from prostaray.data.structures import (
     choose_numbered,
     choose_structures,
     is_gland,
+    is_unnamed,
     is_zone,
     merged_name,
     structure_key,
@@ -26,7 +27,7 @@ from prostaray.geometry.image import Grid, Image
 from prostaray.geometry.parts import with_cut_outs
 from prostaray.storage.location import Location, printable
 
-MAX_LABELS_LISTED = 8
+MAX_LABELS_LISTED, MOST_STRUCTURES = 8, 100
 IGNORE = "ignore"  # nnU-Net's label for voxels that nobody has labelled
 
 
@@ -130,6 +131,32 @@ def read_structures(file: Location, names: Sequence[str], grid: Grid | None) -> 
     if lost := [name for name in names if not keys[name]]:
         raise InputError(f"{file} no longer holds {lost[0]} under that name, or has gained a value. Undo that change.")
     return {name: labels.voxels(own) for name, own in keys.items()}
+
+
+def open_every_structure(
+    case: Case, grid: Grid | None, value_names: Sequence[str] = ()
+) -> tuple[dict[str, Image], str, Author]:
+    """All that the case's mask holds, by the file's own names; the gland's name there; and who drew it.
+
+    The gland is under MAIN, if a name says which it is. Where the case chooses or adds structures, only those.
+    """
+    assert case.mask
+    labels = open_labels(case, case.mask, grid, value_names)
+    is_chosen = case.structure or case.labels or case.learn or case.structure_files or case.rival_masks
+    if is_chosen or (not labels.names and len(labels.present) < 2):
+        mask = open_reference(replace(case, mask_is_named=True), grid)
+        return mask.image.by_structure(), merged_name(mask.structures), mask.drawn_by
+    names = labels.names or {value: f"label {value}" for value in labels.present}
+    if len(names) > MOST_STRUCTURES:
+        raise InputError(f"{labels.file} holds {len(names)} labels, as a scan does. Choose the gland's with --labels.")
+    if len({*map(structure_key, names.values())}) < len(names):
+        raise InputError(f"{labels.file} has two structures of one name. Rename one, or choose with --labels.")
+    gland = None
+    with suppress(InputError):
+        (gland,) = choose_structures(names, None, labels.file)
+    masks = {MAIN if key == gland else name: labels.voxels([key]) for key, name in names.items()}
+    name = GLAND if gland is None or names[gland] == MAIN or is_unnamed(names[gland]) else names[gland]
+    return masks, name, _author(labels.drawn_by, case.mask_by)
 
 
 def _author(*claims: Author) -> Author:

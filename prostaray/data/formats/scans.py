@@ -52,7 +52,7 @@ def open_scan(case: Case) -> Scan:
             from prostaray.data.formats.dicom.series import series_and_channels
             from prostaray.data.formats.dicom.volumes import read_series
 
-            series, in_study = series_and_channels(case)
+            series, in_study = series_and_channels(case, to_read=True)
             raster, case = read_series(series), replace(case, listed_channels=case.listed_channels or in_study)
     return scan_of(case, raster, series)
 

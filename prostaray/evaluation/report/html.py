@@ -16,16 +16,21 @@ LABELS = {
     "hd_mm": "HD (mm)",
     "rvd": "RVD (%)",
     "abs_rvd": "|RVD| (%)",
-    "surface_dice_2mm": "Surface Dice, 2 mm",
 }
-DIGITS = {"dsc": 3, "surface_dice_2mm": 3, "rvd": 1, "abs_rvd": 1, "ml": 1}
+DIGITS = {"dsc": 3, "rvd": 1, "abs_rvd": 1, "ml": 1}
 
 
 def number(value: float | None, metric: str = "", signed: bool = False) -> str:
     """Formats a value with its metric's digits, or a dash if there is none."""
     if value is None or value != value:
         return "–"
-    return f"{value:{'+' if signed else ''}z.{DIGITS.get(metric, 2)}f}".replace("-", "−")
+    digits = 3 if metric.startswith("surface_dice") else DIGITS.get(metric, 2)
+    return f"{value:{'+' if signed else ''}z.{digits}f}".replace("-", "−")
+
+
+def label(metric: str) -> str:
+    """A metric's heading."""
+    return LABELS.get(metric) or f"Surface Dice, {metric.removeprefix('surface_dice_').removesuffix('mm')} mm"
 
 
 def p_value(p: float | None) -> str:
@@ -43,7 +48,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, p_value=p_value, base64=_base64)
-    environment.globals.update(labels=LABELS, version=__version__)
+    environment.globals.update(labels=LABELS, label=label, version=__version__)
     script = (files(__package__) / "templates" / "tables.js").read_text(encoding="utf-8")
     script_hash = _base64(hashlib.sha256(script.encode()).digest())
     return environment.get_template(template).render(script=script, script_hash=script_hash, **values)

@@ -9,7 +9,7 @@ from prostaray.evaluation.fine_tuning import verdict_in_words
 from prostaray.evaluation.pictures import PICTURE_BUDGET_BYTES, Picture, Window, draw, draw_whole
 from prostaray.evaluation.report import charts
 from prostaray.evaluation.report.charts import Curves
-from prostaray.evaluation.report.html import LABELS, render
+from prostaray.evaluation.report.html import LABELS
 from prostaray.evaluation.scoring import CaseScore, Row, by_structure
 from prostaray.evaluation.slices.scoring import STAGES, SliceExample, UltrasoundResults
 from prostaray.evaluation.summary import levels_by_column, volumes_ml
@@ -19,30 +19,29 @@ MOST_SHOWN = 12  # cases of each further structure
 CHARTED = ("dsc", "abd_mm", "hd95_mm")
 
 
-def render_report(
+def report_view(
     summary: Mapping[str, Any],
     groups: Mapping[str, Sequence[CaseScore]],
     curves: Curves,
     ultrasound: UltrasoundResults | None,
     fine_tuning: FineTuning | None,
-) -> str:
-    """Returns the report as one HTML page."""
+) -> dict[str, Any]:
+    """All that the report shows, with its charts drawn."""
     scores = sorted((score for members in groups.values() for score in members), key=_most_urgent_first)
     cases = _within_picture_budget(scores)
     has_curves = any(points for fold in curves.values() for points in fold.values())
-    return render(
-        "report.html",
-        summary=summary,
-        groups={name: _group_view(members, summary["groups"][name]) for name, members in groups.items()},
-        curves=charts.learning_curves(curves) if has_curves else None,
-        cases=cases,
-        without_pictures=sum(
+    return {
+        "summary": summary,
+        "groups": {name: _group_view(members, summary["groups"][name]) for name, members in groups.items()},
+        "curves": charts.learning_curves(curves) if has_curves else None,
+        "cases": cases,
+        "without_pictures": sum(
             len(score.pictures) != len(case.pictures) for score, case in zip(scores, cases, strict=True)
         ),
-        ultrasound=_ultrasound_view(ultrasound) if ultrasound else None,
-        fine_tuning=fine_tuning,
-        verdict=fine_tuning and verdict_in_words(fine_tuning),
-    )
+        "ultrasound": _ultrasound_view(ultrasound) if ultrasound else None,
+        "fine_tuning": fine_tuning,
+        "verdict": fine_tuning and verdict_in_words(fine_tuning),
+    }
 
 
 def _most_urgent_first(score: CaseScore) -> tuple[bool, float, str]:

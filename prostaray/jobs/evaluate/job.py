@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Unpack
 
 from prostaray.data.cases import Split
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError
 from prostaray.evaluation.notes import notes_on
+from prostaray.evaluation.report.files import FOLDER as REPORT_FILES
 from prostaray.evaluation.results import write_results
 from prostaray.jobs.cases import parse_columns
 from prostaray.jobs.evaluate.pairs import pair_masks
@@ -30,12 +32,17 @@ def evaluate(
     address: str | None = None,
     send_pictures: bool = False,
     group_by: str | Sequence[str] = (),
+    surface_tolerance_mm: float | None = None,
     **reading: Unpack[Reading],
 ) -> Summary:
     """Scores a mask or a folder of masks, and writes the metrics and the report into `out`."""
     folder, masks, truth, columns = *map(Location.parse, (out, predicted, reference)), parse_columns(group_by)
     pairing = pair_masks(masks, truth, ReadOptions.of(**reading), split, columns)
-    require_free(folder, "evaluation", ("metrics.csv", "metrics.parquet", SUMMARY, "report.html"))
+    if surface_tolerance_mm is not None:
+        if not 0 < surface_tolerance_mm <= 100:
+            raise InputError("Give --surface-tolerance-mm a distance above 0 and up to 100 mm.")
+        pairing = replace(pairing, pairs=[replace(pair, tolerance_mm=surface_tolerance_mm) for pair in pairing.pairs])
+    require_free(folder, "evaluation", ("metrics.csv", "metrics.parquet", SUMMARY, "report.html", REPORT_FILES))
     if (folder / SUMMARY).exists():
         read_summary(folder)  # refuses a later format
     if model and not any(pair.has_scan for pair in pairing.pairs):

@@ -15,6 +15,7 @@ from prostaray.data.formats.scans import read_raster, readable
 from prostaray.data.formats.tables import read_csv
 from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
+from prostaray.geometry.metrics import SURFACE_TOLERANCE_MM
 from prostaray.jobs.cases import for_reporting, valid_cases, with_provenance
 from prostaray.progress import listed
 from prostaray.runs.results.corrections import current
@@ -33,6 +34,7 @@ class Pair:
     predicted: Location | None
     review_reasons: tuple[str, ...] = ()
     trained_on: bool = False
+    tolerance_mm: float = SURFACE_TOLERANCE_MM
 
     @property
     def has_scan(self) -> bool:
@@ -66,7 +68,7 @@ def pair_masks(
             cases = valid_cases(reference, options)
         else:
             cases = [with_provenance(case) for case in find_masks(reference, options).values()]
-        found, left_over = _predictions(predicted, cases)
+        found, left_over = masks_of_cases(predicted, cases)
     else:
         raise InputError(
             f"Cannot pair {predicted} with {reference}. Give two mask files, or a folder of predictions and then "
@@ -88,7 +90,7 @@ def pair_masks(
     return Pairing([_pair(case, found.get(case.name), told) for case in cases], left_over)
 
 
-def _predictions(folder: Location, cases: list[Case]) -> tuple[dict[str, Location], list[str]]:
+def masks_of_cases(folder: Location, cases: list[Case]) -> tuple[dict[str, Location], list[str]]:
     """Each labelled case's prediction, and the names of the other masks. No case's own file is a prediction."""
     given = {file.identity for case in cases for file in (case.image, case.mask, *case.rival_masks) if file}
     groups = {
@@ -96,7 +98,11 @@ def _predictions(folder: Location, cases: list[Case]) -> tuple[dict[str, Locatio
     }
     labelled = [case for case in cases if case.mask]
     # A table may keep a layout's suffix in a case's name, which the mask's name has lost.
-    candidates = {case.name: groups.get(case.name) or groups.get(names.case_name(case.name), []) for case in labelled}
+    # An output folder may know a study by its whole path.
+    candidates = {
+        case.name: groups.get(case.name) or groups.get(names.case_name(case.name)) or groups.get(case.path_name, [])
+        for case in labelled
+    }
     taken = {file for files in candidates.values() for file in files}
     left_over = {name for name, files in groups.items() if not taken.issuperset(files)}
     others = [

@@ -107,14 +107,21 @@ def _score_pair(work: tuple[Pair, Scored | None]) -> Scored:
 
     scan_digest, masks = scan.digest() if scan else "", (reference, predicted)
     inputs = digest(
-        [scan_digest, case.subject, case.groups, reasons, reference.drawn_by],
+        [scan_digest, case.subject, case.groups, reasons, reference.drawn_by, pair.tolerance_mm],
         [grid.shape, grid.spacing_mm.tolist(), grid.axes.tolist(), grid.in_patient_frame, grid.slice_step_known],
         [mask and mask.origin for mask in masks],
         [mask and mask_digests(mask.image.by_structure()) for mask in masks],
     )
     if earlier and earlier.inputs == inputs:
         return replace(earlier, reused=True, errors=attempts.errors)
-    score = score_case(case, reference.image, predicted.image if predicted else None, scan, review_reasons=reasons)
+    score = score_case(
+        case,
+        reference.image,
+        predicted.image if predicted else None,
+        scan,
+        review_reasons=reasons,
+        tolerance_mm=pair.tolerance_mm,
+    )
     return Scored(
         case=case.name,
         score=replace(

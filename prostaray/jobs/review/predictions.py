@@ -13,7 +13,7 @@ from prostaray.evaluation.pictures import Picture, draw_planes
 from prostaray.evaluation.results import read_metrics
 from prostaray.geometry.guidance import Guidance
 from prostaray.geometry.image import Image
-from prostaray.jobs.cases import valid_cases
+from prostaray.jobs.cases import as_named_in, valid_cases
 from prostaray.jobs.loaded_model import with_channels_of
 from prostaray.jobs.review.cases import Entry, NoSuchCase, Shown
 from prostaray.jobs.review.results import SCANS_KEPT
@@ -38,7 +38,10 @@ class Predictions:
             cases = valid_cases(data or Location.parse(record.data.address), record.data.options)
         except InputError as error:
             raise InputError(f"{error} {CURE}") from None
-        self.record, self._cases = record, {digest(case.name): with_channels_of(record, case) for case in cases}
+        self.record, self._cases = (
+            record,
+            {digest(case.name): with_channels_of(record, case) for case in as_named_in(record, cases)},
+        )
         rows = [row for row in read_metrics(folder) if (row["structure"], row["region"]) == (MAIN, "whole")]
         rows.sort(key=lambda row: (not row["needs_review"], 2 if row["dsc"] is None else row["dsc"]))
         self._entries = {

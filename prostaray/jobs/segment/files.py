@@ -11,7 +11,7 @@ from prostaray.data.cases import Author
 from prostaray.data.formats.images.writing import MASK_SUFFIXES, label_image, write_image, write_mask, write_segments
 from prostaray.data.formats.scans import Scan
 from prostaray.data.names import MAP_ENDINGS
-from prostaray.data.structures import MAIN
+from prostaray.data.structures import MAIN, Style
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.jobs.selection import DICOM_KINDS, FORMATS, Content
@@ -29,6 +29,8 @@ class Source:
     main_structure: str  # the gland's name in files
     maps: Mapping[str, np.ndarray | None] = field(default_factory=dict)  # by their files' ending
     drawn_by: Author = "model"
+    styles: Mapping[str, Style] = field(default_factory=dict)  # by structure, where the user gave any
+    add_to: Location | None = None  # an RTSTRUCT, whose own structures go into ours
 
 
 def render(
@@ -136,10 +138,13 @@ def _write(content: Content, scan: Scan, source: Source, file: Location) -> None
     if lacking := [name for name in structures if name not in source.masks]:
         raise InputError(f"The corrected masks lack {lacking[0]}. For the model's own, choose another --out.")
     masks = {
-        source.main_structure if name == MAIN else name: Image(source.masks[name].voxels, grid) for name in structures
+        source.styles.get(name) or Style(source.main_structure if name == MAIN else name): Image(
+            source.masks[name].voxels, grid
+        )
+        for name in structures
     }
     if kind == FORMATS["seg.nrrd"]:
-        write_segments({name: mask.voxels for name, mask in masks.items()}, grid, file, source.drawn_by)
+        write_segments({style: mask.voxels for style, mask in masks.items()}, grid, file, source.drawn_by)
     elif kind in MASK_SUFFIXES:
         write_mask(label_image([*masks.values()]), file, source.drawn_by, structures if structures != (MAIN,) else ())
     elif kind in MAP_ENDINGS:
@@ -147,11 +152,15 @@ def _write(content: Content, scan: Scan, source: Source, file: Location) -> None
             raise InputError("This model gives no probability and certainty maps.")
         write_image(Image(values.astype("float32"), grid), file)
     elif kind in DICOM_KINDS:
-        from prostaray.data.formats.dicom.writing import write_rtstruct, write_seg
+        from prostaray.data.formats.dicom.segmentations import write_seg
+        from prostaray.data.formats.dicom.structure_sets import write_rtstruct
 
         if scan.series is None:
-            raise InputError("An RTSTRUCT or SEG needs a DICOM scan.")
-        (write_seg if kind == FORMATS["seg"] else write_rtstruct)(masks, scan.series, file, source.drawn_by)
+            raise InputError("An RTSTRUCT or SEG refers to a DICOM series. Give --scan that series.")
+        if kind == FORMATS["seg"]:
+            write_seg(masks, scan.series, file, source.drawn_by)
+        else:
+            write_rtstruct(masks, scan.series, file, source.drawn_by, source.add_to)
     else:
         from prostaray.data.formats.outlines import write_contours, write_mesh
 

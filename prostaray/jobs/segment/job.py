@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Unpack
 
 from prostaray.data.cases import sweeps
-from prostaray.data.cohorts.inputs import find_scans, without_further_channels
+from prostaray.data.cohorts.inputs import without_further_channels
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.jobs.segment.cores import by_scan
+from prostaray.jobs.segment.finding import scans_to_segment
+from prostaray.jobs.segment.identifiers import identifier_cells
 from prostaray.jobs.segment.overview import has_overview, write_overview
 from prostaray.jobs.segment.scans import SegmentScans
 from prostaray.jobs.segment.targets import Target, file_target, folder_targets, names_a_file, require_safe
 from prostaray.jobs.selection import Selection
 from prostaray.progress import listed, say, tracked
-from prostaray.runs.results.lookup import prepare_folder, record_of
+from prostaray.runs.results.lookup import prepare_folder
 from prostaray.runs.results.records import Result
 from prostaray.runs.results.table import has_table, read_table, rebuild_table
 from prostaray.storage.location import Address, Location
@@ -29,6 +32,7 @@ def segment(
     format: str | Sequence[str] = (),
     write: str | Sequence[str] = (),
     maps: bool = False,
+    identifiers: bool = False,
     address: str | None = None,
     on_result: Callable[[Result], None] | None = None,
     **reading: Unpack[Reading],
@@ -43,7 +47,13 @@ def segment(
     sources = [Location.parse(source) for source in ([inputs] if isinstance(inputs, Address) else inputs)]
     loaded = open_model(model)
     selection = Selection.of(loaded.specification, write, format, maps)
-    cases, passed_over = find_scans(sources, options, loaded.method.needs_volumes, record_of)
+    if identifiers and to_file:
+        raise InputError("--identifiers go into a folder's results.csv. Give --out a folder.")
+    folder = destination.parent if to_file else destination
+    if not to_file:
+        read_table(folder)  # refuses another program's
+    prepare_folder(folder, ())
+    cases, passed_over = scans_to_segment(sources, options, loaded.method.needs_volumes, None if to_file else folder)
     if loaded.specification.channels[1:]:
         cases = without_further_channels(cases, loaded.specification.channel_numbers[0])
     if not cases:
@@ -52,13 +62,10 @@ def segment(
         say(f"Passed over as masks, previews or no images ({len(passed_over)}): {listed(passed_over, most=3)}")
     targets = [file_target(cases, destination, selection)] if to_file else folder_targets(cases, destination, selection)
     require_safe(targets)
-    folder = destination.parent if to_file else destination
-    if not to_file:
-        read_table(folder)  # refuses another program's
     prepare_folder(folder, (target.folder for target in targets))
 
     local_files = destination.is_local or any(case.image.is_local for case in cases)
-    batches, results = map_items(SegmentScans(loaded), _by_sweep(targets), address, local_files), []
+    batches, results = map_items(SegmentScans(loaded), _by_sweep(targets), address, local_files, by_scan), []
     try:
         for result in tracked("Segmenting", (result for batch in batches for result in batch), len(targets)):
             results.append(result)
@@ -67,7 +74,7 @@ def segment(
     finally:
         is_wanted = len(targets) > 1 or any(result.output for result in results)
         if has_table(folder) or (is_wanted and not to_file):
-            rebuild_table(folder)
+            rebuild_table(folder, identifier_cells(cases, results, folder, identifiers))
     if has_overview(folder) or (len(targets) > 1 and any(result.output for result in results)):
         write_overview(folder)
     if on_result is None and not any(result.output for result in results):

@@ -22,6 +22,7 @@ from prostaray.jobs.segment.files import (
 )
 from prostaray.jobs.segment.for_review import keep_for_review
 from prostaray.jobs.segment.targets import Target
+from prostaray.jobs.segment.unchanged import inputs_mark, unchanged_result
 from prostaray.jobs.selection import DICOM_KINDS, Content
 from prostaray.models.segmentation import Segmentation
 from prostaray.runs.results.corrections import Current, current, mask_digests, measures, rounded, with_outputs
@@ -41,6 +42,7 @@ class _Opened:
     target: Target
     scan: Scan
     digest: str
+    mark: str  # of its files, from before they were read
     earlier: Record | None
     now: Current | None
 
@@ -84,7 +86,11 @@ class SegmentScans:
                 return [self._failure(target, problem) for target in targets]
             for target in targets:
                 try:
-                    opened.append(self._open(target))
+                    mark = inputs_mark(target.case, self.model.fingerprint, len(self.model.specification.channels) > 1)
+                    if result := unchanged_result(target, mark):
+                        results.append(result)
+                    else:
+                        opened.append(self._open(target, mark))
                 except Exception as error:
                     results.append(self._failure(target, error))
             try:
@@ -92,7 +98,7 @@ class SegmentScans:
             except Exception as error:
                 return results + [self._failure(one.target, error) for one in opened]
 
-    def _open(self, target: Target) -> _Opened:
+    def _open(self, target: Target, mark: str) -> _Opened:
         case = target.case
         scan = open_for(self.model, case)
         if scan.series is None and any(content.kind in DICOM_KINDS for content in target.files.values()):
@@ -102,7 +108,7 @@ class SegmentScans:
             )
         earlier = earlier_record(target, scan, image_digest := scan.image.digest())
         now = current(target.slot, earlier) if earlier else None
-        return _Opened(target, scan, image_digest, earlier, now)
+        return _Opened(target, scan, image_digest, mark, earlier, now)
 
     def _segment(self, opened: list[_Opened]) -> list[Result]:
         # A slice's contour depends on its neighbours, so a sweep is one job.
@@ -192,7 +198,7 @@ class SegmentScans:
             record.result = record.result.model_copy(update=failed)
         series = one.scan.series
         record.scan = ScanPlace.of(target.case, series.files if series else [], one.scan.channels, folder)
-        record.cells = target.case.cells
+        record.cells, record.inputs_mark = target.case.cells, one.mark
         if new:
             keep_for_review(target.slot, record, one.scan.image, new, with_pictures=not target.named_by_user)
         deliver(target.slot, one.earlier, record, contents)

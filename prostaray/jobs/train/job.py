@@ -19,7 +19,7 @@ from prostaray.distributed.capacity import capacity, driver_is_on_head
 from prostaray.distributed.cluster import connected
 from prostaray.distributed.placement import place
 from prostaray.errors import InputError
-from prostaray.jobs.cases import for_reporting, parse_columns, valid_cases
+from prostaray.jobs.cases import as_named_in, for_reporting, parse_columns, valid_cases
 from prostaray.jobs.loaded_model import LoadedModel, open_model, with_channels_of
 from prostaray.jobs.train.cohort import Cohort, read_cohort
 from prostaray.jobs.train.run import Run
@@ -54,6 +54,7 @@ def train(
     from_: Address | LoadedModel | None = None,
     address: str | None = None,
     group_by: str | Sequence[str] = (),
+    surface_tolerance_mm: float | None = None,
     **reading: Unpack[Reading],
 ) -> Summary:
     """Trains cross-validated models into the folder `out`, and reports on them. The same call again goes on with it.
@@ -69,6 +70,8 @@ def train(
 
     def settings_of(preset: Preset, extended: bool = False) -> RunSettings:
         settings = resolve(chosen, preset, config, set, source.settings if source else None, extended)
+        if surface_tolerance_mm is not None:
+            settings = changed(settings, [("surface_tolerance_mm", surface_tolerance_mm)])
         return replace(settings, group_by=parse_columns(group_by or settings.group_by))
 
     # What can be refused without Ray is refused first.
@@ -187,6 +190,7 @@ def _has_begun(folder: RunFolder, record: RunRecord) -> bool:
 
 def _as_split(cases: list[Case], record: RunRecord | None) -> list[Case]:
     """Release 0.1.0 knew patients by the `subject` column alone. Its runs keep their folds."""
+    cases = as_named_in(record, cases) if record else cases
     if not (record and record.versions["prostaray"] == "0.1.0"):
         return cases
     if any(name != case.subject for name, case in record.data.cases.items()):

@@ -116,7 +116,11 @@ class MethodSteps(Steps):
             for fold, weights in zip(run.folds, model.members, strict=True)
         }
         by_fold = [[case] for case in sorted(cases, key=lambda case: (case.fold is None, case.fold))]
-        scores = list(run.predict_and_score("Segmenting and scoring", _Scorer(models), by_fold, CaseScore))
+        scores = list(
+            run.predict_and_score(
+                "Segmenting and scoring", _Scorer(models, run.settings.surface_tolerance_mm), by_fold, CaseScore
+            )
+        )
         note = "Each cross-validation case was segmented by the one fold that never saw it; other cases by all folds."
         return Scores(
             f"MR, {model.settings.design} design", CROSS_VALIDATION, note, scores, _fold_figures(run.cohort, scores)
@@ -126,6 +130,7 @@ class MethodSteps(Steps):
 @dataclass(frozen=True, eq=False)
 class _Scorer:
     models: Mapping[int | None, Model]
+    tolerance_mm: float
 
     def __call__(self, alone: list[Case]) -> tuple[list[Image], CaseScore]:
         (case,) = alone
@@ -133,7 +138,13 @@ class _Scorer:
         (result,) = self.models[case.fold].segmenter.segment([scan])
         group = CROSS_VALIDATION if case.split == "train" else str(case.split)
         score = score_case(
-            case, read_mask(case, scan.grid), result.mask, scan, group=group, review_reasons=result.review_reasons
+            case,
+            read_mask(case, scan.grid),
+            result.mask,
+            scan,
+            group=group,
+            review_reasons=result.review_reasons,
+            tolerance_mm=self.tolerance_mm,
         )
         return [result.mask], score
 

@@ -10,7 +10,7 @@ import torch
 
 from prostaray.data.cases import Case
 from prostaray.data.formats.images.writing import write_mask, write_segments
-from prostaray.data.structures import merged_name
+from prostaray.data.structures import Style, merged_name
 from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.folds import train_folds
 from prostaray.distributed.mailbox import Update
@@ -145,7 +145,9 @@ class Run:
             self.mark(finished=False)  # tuning replaces the masks one by one, and may be cut short
             for case, mask in zip(group, masks, strict=True):
                 if mask.layers:
-                    every = {self.main_structure: mask.voxels, **mask.layers}
+                    every = {
+                        Style(name): own for name, own in {self.main_structure: mask.voxels, **mask.layers}.items()
+                    }
                     write_segments(every, mask.grid, self.folder.structures(case.name), "model")
                 write_mask(mask, self.folder.prediction(case.name), "model")
             cache.put(group[0].name, figures)

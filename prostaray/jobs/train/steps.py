@@ -80,6 +80,7 @@ class Steps(ABC):
             curves=run.fold_curves(),
             extra=extra | ({"tuning": calibration.tuning} if calibration.tuning else {}),
             ultrasound=scores.ultrasound,
+            record=run.record,
         )
         run.folder.cache.delete()
         run.folder.checkpoints.keep_only_last()

@@ -117,6 +117,7 @@ class MethodSteps(Steps):
             model,
             {BASELINE_NAMES[name]: (stage, compact(run.final_weights(name))) for name, stage in baselines},
             ShapeBaseline.of(list(examples), settings.network.pixel_mm) if "shape" in settings.baselines else None,
+            run.settings.surface_tolerance_mm,
         )
         scores, slices, shown = [], [], list[SliceExample]()
         for outcomes in run.predict_and_score(

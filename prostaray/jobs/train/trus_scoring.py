@@ -88,6 +88,7 @@ class SweepScorer:
     model: Model
     baselines: Mapping[str, tuple[Stage, Weights]]
     shape_baseline: ShapeBaseline | None
+    tolerance_mm: float
 
     @cached_property
     def _single_networks(self) -> dict[str, Ensemble]:
@@ -134,6 +135,7 @@ class SweepScorer:
                 review_reasons=result.review_reasons,
                 section=its_sections[0],
                 from_base=True,
+                tolerance_mm=self.tolerance_mm,
             )
             by_method = {name: Image(voxels, grid) for name, voxels in masks.items()}
             slices = score_slices(part.case, part.mask, by_method, refined, its_sections)

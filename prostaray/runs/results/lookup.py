@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 from prostaray.data import names
 from prostaray.data.cases import Author
+from prostaray.data.cohorts.repeats import SUFFIX
 from prostaray.errors import InputError
 from prostaray.runs.results.corrections import mask_digests, read_back
 from prostaray.runs.results.receipts import from_receipts, upgrade_receipts
@@ -29,7 +30,14 @@ def prepare_folder(out: Location, folders: Iterable[Location]) -> None:
 def all_records(out: Location) -> list[tuple[Slot, Record]]:
     """Those of an output folder, and of the subfolders that it was given."""
     folders = [out, *(out / unquote(mark.name) for mark in (out / SUBFOLDERS).files())]
-    return [found for folder in folders if names.is_within(folder, out) for found in records_in(folder)]
+    found = [pair for folder in folders if names.is_within(folder, out) for pair in records_in(folder)]
+    split = split_into_series(found)
+    return [(slot, record) for slot, record in found if record.files or record.key not in split]
+
+
+def split_into_series(records: Iterable[tuple[Slot, Record]]) -> set[tuple[str, str]]:
+    """The keys of the studies that have a result for each repeated series. Their earlier refusal no longer holds."""
+    return {(record.key[0], record.key[1].rpartition(SUFFIX)[0]) for _, record in records if SUFFIX in record.key[1]}
 
 
 def record_of(file: Location) -> Record | None:

@@ -45,6 +45,7 @@ class Result(BaseModel, extra="allow"):
     needs_review: bool = True
     review_reasons: list[str] = ["not segmented"]
     volume_ml: float | None = None
+    ellipsoid_volume_ml: float | None = None
     width_mm: float | None = None
     height_mm: float | None = None
     length_mm: float | None = None
@@ -138,6 +139,7 @@ class Record(BaseModel):
     file_grid: StoredGrid | None = None  # the masks' files are on this one
     true_grid: StoredGrid | None = None  # with the spacing that the user gave
     named_by_user: bool = False
+    inputs_mark: str = ""  # while it holds, the scan need not be read to know that it is the same
     scan: ScanPlace | None = None
     cells: dict[str, str] = {}  # further columns of its row in results.csv
     main_structure: str = GLAND

@@ -76,6 +76,7 @@ class ScanPlace(BaseModel):
             "",
             image,
             dicom_files=files,
+            is_chosen=bool(files) and not self.channels,
             listed_channels=tuple(
                 Channel(own.name, own.index, beside(own.image), own.volume, is_column=True) for own in self.channels
             ),

@@ -1,12 +1,13 @@
 """results.csv: a row for each record in an output folder, and the columns that the user added."""
 
 import csv
+from collections.abc import Mapping
 
 from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.data.names import is_within
 from prostaray.errors import InputError
 from prostaray.runs.results.corrections import current
-from prostaray.runs.results.lookup import all_records
+from prostaray.runs.results.lookup import all_records, split_into_series
 from prostaray.runs.results.records import FOLDER, Record, Result, Slot
 from prostaray.storage.location import Location
 from prostaray.storage.locks import exclusive
@@ -38,12 +39,12 @@ def has_table(folder: Location) -> bool:
         return False
 
 
-def rebuild_table(out: Location) -> None:
-    """Writes the table anew from the records, as their files are now."""
+def rebuild_table(out: Location, cells: Mapping[tuple[str, str], Mapping[str, str]] | None = None) -> None:
+    """Writes the table anew from the records, as their files are now. `cells` are for the table alone, by record."""
     with exclusive(out / FOLDER):
         written = None
         # Where there are no locks, another writer's table may have replaced ours. The last to look sees every record.
-        while (rows := _rows(out)) and rows != written:
+        while (rows := _rows(out, cells or {})) and rows != written:
             write_csv(written := rows, out / RESULTS)
             if out.is_local:
                 break
@@ -70,13 +71,14 @@ def _row(slot: Slot, record: Record, earlier: dict[str, str]) -> Row:
     return row | {name: cell for name, cell in earlier.items() if name not in row}
 
 
-def _rows(out: Location) -> list[Row]:
+def _rows(out: Location, cells: Mapping[tuple[str, str], Mapping[str, str]]) -> list[Row]:
     records = all_records(out)
     earlier = {(row["input"], row["case"]): row for row in read_table(out)}
     # The scans or the folder may have moved since a row was written.
     by_file = {(row["case"], row.get("output", "").rpartition("/")[2]): key for key, row in earlier.items()}
     finished = {record.key for _, record in records if record.files}
     recorded = {record.key for _, record in records}
+    split = split_into_series(records)
     rows: list[Row] = []
     unmatched = dict(earlier)
     for slot, record in records:
@@ -89,9 +91,13 @@ def _rows(out: Location) -> list[Row]:
             record.key in finished or (row.get("output") and Location.parse(row["output"]).exists())
         ):
             unmatched.pop(key, None)
-            rows.append(_row(slot, record, row))
+            rows.append(_row(slot, record, {**row, **cells.get(record.key, {})}))
     # A row without a record, as in a folder that was copied without its hidden files, stays as it is.
-    rows += [{**dict.fromkeys(COLUMNS, ""), **row} for row in unmatched.values()]
+    rows += [
+        {**dict.fromkeys(COLUMNS, ""), **row}
+        for key, row in unmatched.items()
+        if row["status"] != "failed" or key not in split
+    ]
     return sorted(rows, key=lambda row: (str(row["input"]), str(row["case"]), str(row["output"])))
 
 

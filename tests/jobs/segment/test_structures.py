@@ -21,6 +21,7 @@ import prostaray
 from prostaray.cli.main import run
 from prostaray.data.formats.dicom.codes import category_and_type
 from prostaray.data.formats.images.writing import write_mask, write_segments
+from prostaray.data.structures import Style
 from prostaray.geometry.image import Image
 from prostaray.jobs.loaded_model import LoadedModel
 from prostaray.models.specification import Structure
@@ -136,7 +137,7 @@ def test_a_seg_has_each_structure_under_its_code(dicom):
     ],
 )
 def test_codes_are_those_of_the_standard(name, category, kind):
-    assert category_and_type(name) == (getattr(codes.SCT, category), getattr(codes.SCT, kind))
+    assert category_and_type(Style(name)) == (getattr(codes.SCT, category), getattr(codes.SCT, kind))
 
 
 @pytest.mark.skipif(not shutil.which("plastimatch"), reason="needs Debian's plastimatch")
@@ -159,7 +160,7 @@ def test_dciodvfy_finds_no_error(dicom, file):
 
 @pytest.mark.parametrize("file", ["zones.seg.dcm", "zones.rtstruct.dcm", "zones.seg.nrrd"])
 def test_each_format_is_read_back_as_labels(dicom, file):
-    write_segments(TRUTH, SCAN.grid, at(Path("truth.seg.nrrd")))
+    write_segments({Style(name): own for name, own in TRUTH.items()}, SCAN.grid, at(Path("truth.seg.nrrd")))
     Path("predicted").mkdir()
     shutil.copy(file, f"predicted/{file}")
     Path("cases.csv").write_text("case,image,mask\nzones,t2,truth.seg.nrrd\n")

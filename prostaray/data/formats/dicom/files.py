@@ -1,16 +1,17 @@
 """One DICOM file: its header, where its frames lie, and their pixels."""
 
+import io
 import re
 import struct
 import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pydicom
@@ -19,6 +20,7 @@ from pydicom import Dataset, config, uid
 from pydicom.datadict import tag_for_keyword
 from pydicom.encaps import generate_frames
 from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.filereader import read_partial
 from pydicom.pixels import pixel_array
 from pydicom.pixels.decoders.rle import _rle_decode_segment
 
@@ -28,11 +30,13 @@ from prostaray.data.formats.images.rasters import damaged
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid
 from prostaray.library_settings import SharedContext
-from prostaray.storage.location import Location
+from prostaray.storage.location import HEADER_BYTES, Location
 
 DAMAGE = (InvalidDicomError, BytesLengthException, struct.error, zlib.error, zipfile.BadZipFile, EOFError)
 # pydicom parses lazily, and raises these for a value that is missing or of the wrong kind.
 INVALID = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+NAMED_AS_DICOM = (".dcm", ".ima")
+ORIENTATION, AFTER_SIZE, PIXELS = 0x00200037, 0x00290000, 0x7FE00000  # tags
 DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
 RLE_HEADER_BYTES = 64
 # Common in archives, and decoded by pydicom only through a GPL plug-in.
@@ -49,6 +53,7 @@ class Instance:
 
     location: Location
     header: Dataset
+    is_whole: bool = False  # if so, the header has the pixels too
 
     @property
     def frame_count(self) -> int:
@@ -86,7 +91,7 @@ class Instance:
         """Stored values as (frame, row, column, sample), with colours in RGB."""
         shape = (self.frame_count, int(self.header.Rows), int(self.header.Columns))
         check_voxel_count(shape, self.location)
-        dataset = read_dataset(self.location)
+        dataset = self.header if self.is_whole else read_dataset(self.location)
         syntax = dataset.file_meta.TransferSyntaxUID
         if "PixelData" not in dataset and "FloatPixelData" not in dataset:
             raise damaged(self.location, "it has no pixels")
@@ -143,26 +148,52 @@ def parsing(source: object) -> Iterator[None]:
 
 def is_dicom(location: Location) -> bool:
     """Whether the file is named as DICOM, or starts as DICOM does."""
-    if location.name.lower().endswith((".dcm", ".ima")):
+    if location.name.lower().endswith(NAMED_AS_DICOM):
         return True
-    with parsing(location), location.open() as stream:
-        start = stream.read(132)
+    with parsing(location), location.open(HEADER_BYTES) as stream:
+        return _starts_as_dicom(stream)
+
+
+def read_instance(location: Location, whole: bool = False) -> Instance | None:
+    """Reads a file, or as much of its header as tells its series and its plane. None if it is no DICOM."""
+    with parsing(location), io.BytesIO(location.read_bytes()) if whole else location.open(HEADER_BYTES) as stream:
+        if not (location.name.lower().endswith(NAMED_AS_DICOM) or _starts_as_dicom(stream)):
+            return None
+        stream.seek(0)
+        header = _parsed(stream, None if whole else _after_a_slices_size())
+        if not whole and header.get("Modality") == "SEG":
+            stream.seek(0)
+            header = _parsed(stream, lambda tag, *_: tag >= PIXELS)
+        return Instance(location, header, whole)
+
+
+def read_dataset(location: Location) -> Dataset:
+    """Reads a whole file."""
+    return _parsed(io.BytesIO(location.read_bytes()), None)
+
+
+def _starts_as_dicom(stream: IO[bytes]) -> bool:
+    start = stream.read(132)
     # Some archives leave out the preamble, and start at a low element of group 0002 or 0008.
     return start[128:] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
 
 
-def read_instance(location: Location) -> Instance:
-    """Reads a file's header, without its pixels."""
-    with parsing(location):
-        return Instance(location, read_dataset(location, stop_before_pixels=True))
+def _after_a_slices_size() -> Callable[..., bool]:
+    """Scanners put up to 100 kB of their own after that. A file without one orientation is read up to its pixels."""
+    end = PIXELS
+
+    def is_past(tag: int, *_: object) -> bool:
+        nonlocal end
+        number = int(tag)  # pydicom's tags compare slowly
+        end = AFTER_SIZE if number == ORIENTATION else end
+        return number >= end
+
+    return is_past
 
 
-def read_dataset(location: Location, stop_before_pixels: bool = False) -> Dataset:
-    """Reads a file, also one without the preamble and the file header."""
-    with location.open() as stream:
-        dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=stop_before_pixels)
-        if location.member and not stop_before_pixels:
-            stream.read()  # the archive's checksum comes last
+def _parsed(stream: Any, stop_when: Callable[..., bool] | None) -> Dataset:
+    """Also a file without the preamble and the file header."""
+    dataset = read_partial(stream, stop_when, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit = dataset.original_encoding[0]
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian

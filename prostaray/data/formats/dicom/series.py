@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset
 
 from prostaray.data.cases import Case, Channel
-from prostaray.data.formats.dicom.files import Instance, is_dicom, parsing, read_instance
+from prostaray.data.formats.dicom.files import Instance, parsing, read_instance
 from prostaray.data.formats.dicom.sequences import diffusion_kind, is_plain_t2
 from prostaray.data.formats.images.rasters import damaged
 from prostaray.data.names import common_folder, visible_files
@@ -20,6 +20,7 @@ LABEL_MODALITIES = ("RTSTRUCT", "SEG")
 # Prostate scans are tilted to the rectal wall, by up to about 40 degrees.
 MIN_AXIAL_COSINE = np.sqrt(0.5)
 
+RULES = ("last", "all")  # that --series takes for a repeated T2
 DIFFUSION = {"adc": 1, "high_b": 2}  # their numbers as channels, after the T2
 Unreadable = dict[Location, InputError]
 
@@ -42,6 +43,7 @@ class Series:
     diffusion: str | None  # which further channel it can be
     files: list[Location] = field(default_factory=list)
     instance_uids: set[str] = field(default_factory=set)
+    read: dict[Location, Instance] = field(default_factory=dict)  # whole files, so that none is fetched twice
 
     @staticmethod
     def of(first: Instance) -> "Series":
@@ -83,18 +85,38 @@ class Series:
         """The folder that holds all its files."""
         return common_folder(self.files)
 
+    @property
+    def instances(self) -> list[Instance]:
+        """All its files, whole."""
+        for file in self.files:
+            if file not in self.read and (instance := read_instance(file, whole=True)):
+                self.read[file] = instance
+        return [self.read[file] for file in self.files]
+
+    @property
+    def order(self) -> tuple[int, str]:
+        """Sorts series as they were acquired."""
+        with parsing(self.first.location):
+            time = self.header.get("SeriesTime") or self.header.get("AcquisitionTime") or ""
+        return int(self.number) if self.number.isdecimal() else -1, str(time)
+
     def matches(self, pattern: str) -> bool:
-        """Whether `pattern` is its number, or a part of its description."""
+        """Whether `pattern` is its number, its UID, or a part of its description."""
+        if pattern == self.uid:
+            return True
         if pattern.isdecimal():
             return self.number.isdecimal() and int(pattern) == int(self.number)
         return fnmatchcase(self.description.casefold(), f"*{pattern.casefold().replace('[', '[[]')}*")
 
 
-def sort_into_series(files: Iterable[Location]) -> tuple[list[Series], Unreadable]:
-    """The series, and the files that may be DICOM but cannot be read. Other files are passed over."""
+def sort_into_series(files: Iterable[Location], whole: bool = False) -> tuple[list[Series], Unreadable]:
+    """The series, and the files that may be DICOM but cannot be read. Other files are passed over.
+
+    With `whole`, each file is read to its end and kept.
+    """
     found: dict[object, dict[object, Series]] = {}
     unreadable: Unreadable = {}
-    for instance in instances_in(files, unreadable):
+    for instance in instances_in(files, unreadable, whole):
         location, header = instance.location, instance.header
         try:
             with parsing(location):
@@ -111,11 +133,12 @@ def sort_into_series(files: Iterable[Location]) -> tuple[list[Series], Unreadabl
         if not (location.member and own_uid in series.instance_uids):  # an archive beside its unpacked files
             series.files.append(location)
             series.instance_uids.add(own_uid)
+            series.read.update({location: instance} if instance.is_whole else {})
     # Raw data, presentation states, screenshots and a plan of the slices may all carry the series' own UID.
     return [_slices_among(kinds) for kinds in found.values() if kinds], unreadable
 
 
-def instances_in(files: Iterable[Location], unreadable: Unreadable) -> Iterator[Instance]:
+def instances_in(files: Iterable[Location], unreadable: Unreadable, whole: bool = False) -> Iterator[Instance]:
     """The headers of the DICOM files among `files` and in their zip archives. Failures are put in `unreadable`."""
     for file in sorted(files, key=_is_archive):
         try:
@@ -124,7 +147,7 @@ def instances_in(files: Iterable[Location], unreadable: Unreadable) -> Iterator[
             unreadable[file], members = error, []
         for location in members:
             try:
-                if is_dicom(location) and (instance := _part_of_a_series(location)):
+                if instance := _part_of_a_series(location, whole and not _is_archive(file)):
                     yield instance
             except InputError as error:
                 unreadable[location] = error
@@ -172,9 +195,9 @@ def series_of_channel(channel: Channel, first: Series | None) -> Series:
     return series
 
 
-def series_and_channels(case: Case) -> tuple[Series, tuple[Channel, ...]]:
-    """The case's series, and the further channels among its files."""
-    found, unreadable = sort_into_series(files_of(case))
+def series_and_channels(case: Case, to_read: bool = False) -> tuple[Series, tuple[Channel, ...]]:
+    """The case's series, and the further channels among its files. `to_read` says that its pixels are needed next."""
+    found, unreadable = sort_into_series(files_of(case), whole=to_read and case.is_chosen)
     if not found and unreadable:
         raise next(iter(unreadable.values()))
     if not found and (case.image.is_folder() or _is_archive(case.image)):
@@ -191,33 +214,44 @@ def series_and_channels(case: Case) -> tuple[Series, tuple[Channel, ...]]:
     return series, channels_in(found, series)
 
 
-def choose_series(found: list[Series], pattern: str | None, source: object) -> Series:
-    """The one series that `pattern` matches, or without a pattern the one axial T2 series."""
+def candidates(found: list[Series]) -> list[Series]:
+    """The axial T2 series, in the order of their acquisition."""
     images = [series for series in found if series.is_image]
+    if len(images) == 1 and (images[0].modality != "MR" or (images[0].is_t2 is None and images[0].is_axial)):
+        return images
+    return sorted((series for series in images if series.is_t2 and series.is_axial), key=lambda series: series.order)
+
+
+def choose_series(found: list[Series], pattern: str | None, source: object) -> Series:
+    """The one series that `pattern` matches, or without a pattern the one axial T2 series, or with `last` the last."""
+    images, rule = [series for series in found if series.is_image], (pattern or "").casefold()
     if not images:
         kinds = ", ".join(sorted({series.modality for series in found}))
         raise InputError(f"{source} holds no image, only {kinds}. Give the scan's own series.")
-    if len({series.study_uid for series in images}) > 1 and pattern is None:
+    if pattern is not None and rule not in RULES:
+        exact = [series for series in images if series.description.casefold() == rule]
+        chosen, wanted = (
+            exact or [series for series in images if series.matches(pattern)],
+            f"series matching '{pattern}'",
+        )
+    elif len({series.study_uid for series in images}) > 1:
         raise InputError(f"{source} holds several studies. Give each study's folder its own row of the case table.")
-    if pattern is not None:
-        exact = [series for series in images if series.description.casefold() == pattern.casefold()]
-        chosen = exact or [series for series in images if series.matches(pattern)]
-        wanted = f"series matching '{pattern}'"
     else:
-        chosen = [series for series in images if series.is_t2 and series.is_axial]
-        wanted = "axial T2 series"
-        only = images[0]
-        if len(images) == 1 and (only.modality != "MR" or (only.is_t2 is None and only.is_axial)):
-            chosen = images
+        chosen, wanted = candidates(images), "axial T2 series"
+        chosen = [series for series in chosen if rule != "last" or series.order == chosen[-1].order]
     if len(chosen) == 1:
         return chosen[0]
     listed = "; ".join(
         f"{series.label} ({series.modality}{', axial' * series.is_axial}, {len(series.files)} files)"
-        for series in images
+        + " [candidate]" * (series in chosen)
+        for series in sorted(images, key=lambda series: series.order)
+    )
+    by_rule = " For a cohort, --series last takes the last candidate, and `segment --series all` each." * (
+        len(chosen) > 1 and pattern is None
     )
     raise InputError(
-        f"{source} holds {len(chosen) or 'no'} {wanted}. Choose one by description or number, with --series or "
-        f"a `series` column: {listed}. The option holds for every study in the command, so name this one alone."
+        f"{source} holds {len(chosen) or 'no'} {wanted}: {listed}. Choose one by description or number, with --series "
+        f"or a `series` column. The option holds for every study in the command, so name this one alone.{by_rule}"
     )
 
 
@@ -237,9 +271,10 @@ def _members(archive: Location) -> list[Location]:
     return members
 
 
-def _part_of_a_series(location: Location) -> Instance | None:
-    """None for an index of files, or another object that is in no series."""
-    instance = read_instance(location)
+def _part_of_a_series(location: Location, whole: bool) -> Instance | None:
+    """None for what is no DICOM, an index of files, or another object that is in no series."""
+    if (instance := read_instance(location, whole)) is None:
+        return None
     with parsing(location):
         header = instance.header
         kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")

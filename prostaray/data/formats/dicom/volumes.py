@@ -7,7 +7,7 @@ from pydicom import Dataset
 from pydicom.pixels import apply_color_lut
 
 from prostaray.data.formats.alignment import start_on
-from prostaray.data.formats.dicom.files import Instance, parsing, read_instance
+from prostaray.data.formats.dicom.files import Instance, parsing
 from prostaray.data.formats.dicom.series import Series
 from prostaray.data.formats.images.limits import check_physical_size, check_voxel_count
 from prostaray.data.formats.images.rasters import Raster, picture_grid
@@ -29,7 +29,7 @@ def read_series(series: Series) -> Raster:
         frames, grid = ordered_frames(series)
         pixel_size_known = grid is not None
         if grid is None:
-            pixel_mm = _pixel_mm(series.first)
+            pixel_mm = _pixel_mm(frames[0][0])
             pixel_size_known = pixel_mm is not None
             grid = picture_grid((len(frames), int(series.header.Rows), int(series.header.Columns)), pixel_mm or (1, 1))
         if pixel_size_known:
@@ -42,9 +42,8 @@ def read_series(series: Series) -> Raster:
 def ordered_frames(series: Series) -> tuple[list[Frame], Grid | None]:
     """The frames in the order of the grid's slices. There is no grid for frames without a place in the patient."""
     source = f"{series.folder} ({series.label})"
-    instances = [series.first, *map(read_instance, series.files[1:])]
+    instances = _instances(series, source)
     count = sum(instance.frame_count for instance in instances)
-    check_voxel_count((count, int(series.header.Rows), int(series.header.Columns)), source)
     frames = [(instance, index) for instance in instances for index in range(instance.frame_count)]
     planes = []
     for instance, index in frames:
@@ -61,7 +60,7 @@ def ordered_frames(series: Series) -> tuple[list[Frame], Grid | None]:
     if any(plane.shape != grid.shape or not np.allclose(plane.axes, grid.axes, atol=0.01) for plane in planes):
         raise InputError(f"The slices of {source} differ in size or orientation. Keep only the scan's own.")
     if count > 1:
-        step_mm = _step_mm(positions_mm[order], series.first, source)
+        step_mm = _step_mm(positions_mm[order], instances[0], source)
         grid = replace(
             grid,
             shape=(count, *grid.shape[1:]),
@@ -76,6 +75,14 @@ def ordered_frames(series: Series) -> tuple[list[Frame], Grid | None]:
                 "spaced, sheared or of mixed pixel sizes. Resample the series onto a regular grid."
             )
     return [frames[index] for index in order], grid
+
+
+def _instances(series: Series, source: str) -> list[Instance]:
+    """Held against the limit by the first header before any is read, and by all headers before any is decoded."""
+    size = int(series.header.Rows), int(series.header.Columns)
+    check_voxel_count((len(series.files) - 1 + series.first.frame_count, *size), source)
+    check_voxel_count((sum(instance.frame_count for instance in series.instances), *size), source)
+    return series.instances
 
 
 def _step_mm(positions_mm: np.ndarray, first: Instance, source: str) -> float:

@@ -10,7 +10,7 @@ from prostaray.data.cases import Author
 from prostaray.data.formats.images.itk import TOLERANT_ITK, header_of, to_itk
 from prostaray.data.formats.images.nifti import copy_placement
 from prostaray.data.names import MEDICAL_SUFFIXES, NIFTI_SUFFIXES, suffix
-from prostaray.data.structures import colour_of
+from prostaray.data.structures import Style
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.storage.location import Location
@@ -48,16 +48,17 @@ def label_image(masks: Sequence[Image]) -> Image:
 
 
 def write_segments(
-    masks: Mapping[str, np.ndarray], grid: Grid, destination: Location, drawn_by: Author = "other"
+    masks: Mapping[Style, np.ndarray], grid: Grid, destination: Location, drawn_by: Author = "other"
 ) -> None:
     """Writes named masks with their colours as 3D Slicer's .seg.nrrd. Those that overlap go into separate layers."""
     layers: list[np.ndarray] = []
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
-    for index, (name, voxels) in enumerate(masks.items()):
+    for index, (style, voxels) in enumerate(masks.items()):
+        name = style.name
         place = next((place for place, layer in enumerate(layers) if not layer[voxels].any()), len(layers))
         layers += [np.zeros(grid.shape, np.uint8)] * (place == len(layers))
         layers[place][voxels] = index + 1
-        colour = " ".join(f"{value / 255:.3f}" for value in colour_of(name, index))
+        colour = " ".join(f"{value / 255:.3f}" for value in style.colour_at(index))
         extent = " ".join(f"0 {size - 1}" for size in grid.shape[::-1])
         own = {"ID": name, "Name": name, "Color": colour, "Layer": place, "LabelValue": index + 1, "Extent": extent}
         fields |= {f"Segment{index}_{key}": str(value) for key, value in own.items()}

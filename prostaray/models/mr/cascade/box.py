@@ -22,7 +22,7 @@ class Box:
         """Arguments for `Volume.on_slices`."""
         ends = self.centre_mm + np.outer([-1, 1], self.half_mm * (1 - 1 / np.array(self.shape)))
         corners = np.array(np.meshgrid(*ends.T, indexing="ij"))
-        return np.linspace(*ends[:, 0], self.shape[0]), upsampled(corners[1:], self.shape, device)
+        return np.linspace(ends[0, 0], ends[1, 0], self.shape[0]), upsampled(corners[1:], self.shape, device)
 
     def holding(self, values: np.ndarray) -> Volume:
         """Values on the box's grid, as a volume."""

@@ -32,7 +32,9 @@ from prostaray.models.stage import Stage, Weights, loaded
 def stages(settings: MrSettings, specification: MrSpecification) -> tuple[Any, ...]:
     """The locator, the gland network, the boundary network and, if there is an encoder, the detail network."""
     own, detail = settings.cascade, settings.cascade.detail
-    finer = DetailStage(detail.schedule, detail.widths, (own.box_slices, *[detail.box_pixels] * 2), specification)
+    finer = DetailStage(
+        detail.schedule, detail.widths, (own.box_slices, detail.box_pixels, detail.box_pixels), specification
+    )
     return (
         LocatorStage(own.locator, specification.locator),
         GlandStage(own.gland, own.widths, (own.box_slices, own.box_pixels, own.box_pixels), specification),

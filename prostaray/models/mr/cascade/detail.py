@@ -36,7 +36,7 @@ class _WithEncoder(UNet):
 
 @dataclass(frozen=True)
 class DetailStage(GlandStage):
-    """In training, a network holds the encoder. For inference, the stage is given one, and runs it once for all folds."""
+    """In training, a network holds the encoder. For inference the stage does, and runs it once for all folds."""
 
     name: str = "detail"
     encoder: nn.Module | None = field(default=None, compare=False)

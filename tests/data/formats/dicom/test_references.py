@@ -11,9 +11,11 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from prostaray.data.cohorts.datasets import ReadOptions, read_cases
-from prostaray.data.formats.dicom.writing import write_rtstruct, write_seg
+from prostaray.data.formats.dicom.segmentations import write_seg
+from prostaray.data.formats.dicom.structure_sets import write_rtstruct
 from prostaray.data.formats.masks import open_reference, read_mask
 from prostaray.data.formats.scans import open_scan
+from prostaray.data.structures import Style
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from tests.data.dicom_files import decimals, edit, item, write_segmentation, write_series, write_structure_set
@@ -37,7 +39,7 @@ def reference(folder, **options):
 @pytest.mark.parametrize("write", [write_rtstruct, write_seg])
 def test_our_own_output_is_a_reference_only_if_it_is_named_or_edited(study, write):
     series = open_scan(case_of(study / "t2")).series
-    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"))
+    write({Style("Prostate"): SHIFTED}, series, at(study / "ours.dcm"))
     with pytest.raises(InputError, match="own output"):
         reference(study)
     with pytest.raises(InputError, match="own unreviewed output"):
@@ -47,7 +49,7 @@ def test_our_own_output_is_a_reference_only_if_it_is_named_or_edited(study, writ
     write_structure_set({"Prostate_MR": MASK, "Rectum": SHIFTED}, study / "t2", study / "manual.dcm")
     assert reference(study).origin == "manual.dcm, 'Prostate_MR'"
     assert np.array_equal(reference(study).image.voxels, MASK.voxels)
-    write({"Prostate": SHIFTED}, series, at(study / "ours.dcm"), "corrected")
+    write({Style("Prostate"): SHIFTED}, series, at(study / "ours.dcm"), "corrected")
     with pytest.raises(InputError, match="several label files"):
         reference(study)
 

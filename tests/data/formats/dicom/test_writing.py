@@ -9,11 +9,13 @@ import pytest
 import SimpleITK as sitk
 from matplotlib.path import Path as Polygon
 
-from prostaray.data.formats.dicom.writing import write_rtstruct, write_seg
+from prostaray.data.formats.dicom.segmentations import write_seg
+from prostaray.data.formats.dicom.structure_sets import write_rtstruct
 from prostaray.data.formats.images.itk import from_itk
 from prostaray.data.formats.images.writing import write_mask
 from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.scans import open_scan
+from prostaray.data.structures import Style
 from prostaray.geometry.image import Image
 from tests.data import images
 from tests.data.dicom_files import PRIVATE, edit, write_enhanced, write_series
@@ -23,8 +25,8 @@ from tests.data.images import at, case_of, points_of, same_points, scan_and_mask
 def export(source, folder, mask_of=lambda image: image.voxels > images.GLAND_LEVEL):
     scan = open_scan(case_of(source, series="4"))
     mask = Image(mask_of(scan.image), scan.image.grid)
-    write_rtstruct({"Prostate": mask}, scan.series, at(folder / "rs.dcm"))
-    write_seg({"Prostate": mask}, scan.series, at(folder / "seg.dcm"))
+    write_rtstruct({Style("Prostate"): mask}, scan.series, at(folder / "rs.dcm"))
+    write_seg({Style("Prostate"): mask}, scan.series, at(folder / "seg.dcm"))
     return mask
 
 
