@@ -28,6 +28,10 @@ def surface_mm(mask: sitk.Image) -> np.ndarray:
     return raster.grid.to_patient(np.concatenate(faces) + [side.start for side in box])
 
 
+def worst_point(mask: sitk.Image, true_mm: np.ndarray) -> np.ndarray:
+    return true_mm[KDTree(surface_mm(mask)).query(true_mm)[0].argmax()]
+
+
 def clicked(
     scan: sitk.Image, mask: sitk.Image, reference: sitk.Image, model: LoadedModel, count: int, jitter_mm: float = 0
 ) -> list[sitk.Image]:
@@ -35,7 +39,7 @@ def clicked(
     true_mm, points, masks, rng = surface_mm(reference), [], [mask], np.random.default_rng(0)
     grid = from_itk(mask).grid
     for _ in range(count):
-        point = true_mm[KDTree(surface_mm(masks[-1])).query(true_mm)[0].argmax()] + rng.normal(0, jitter_mm, 3)
+        point = worst_point(masks[-1], true_mm) + rng.normal(0, jitter_mm, 3)
         points.append(grid.to_patient(grid.to_index(point).clip(0, np.subtract(grid.shape, 1))))
         masks.append(prostaray.correct(scan, mask, points, model=model))
     return masks

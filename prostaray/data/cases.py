@@ -59,7 +59,7 @@ class Case:
     mask_by: Author = "other"  # as far as the records of `segment` say
     unscored_structures: tuple[str, ...] = ()  # further ones whose labels are the model's own
     reviewed_digest: str = ""  # of the scan, where the mask was reviewed on it
-    cells: dict[str, str] = field(default_factory=dict)  # its row of a table, as it was typed
+    cells: dict[str, str] = field(default_factory=dict, compare=False)  # its row of a table, as it was typed
     label_names: tuple[tuple[tuple[int, ...], str], ...] = ()  # from dataset.json: a label's values, and its name
     learn: Learn | None = None  # without it, the structures that have a column
     structure_files: tuple[tuple[str, Location | None], ...] = ()  # the columns mask.NAME; None is not labelled

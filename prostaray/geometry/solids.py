@@ -12,7 +12,7 @@ from prostaray.geometry.separable import resampled_along_axes
 
 LATTICE_MM, MOST_CELLS = 0.5, 2e7
 LEAST_REACH_MM = 6.0  # how far from the outline its distance is told, and at least two slices
-SMOOTHING_PIXELS = 0.6
+SMOOTHING_PIXELS, ROUNDING_MM = 0.6, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,5 +80,5 @@ def _ends(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         here, there = sign * (first, second)[own], sign * (first, second)[other]
         parts, count = ndimage.label(here < 0)
         is_alone = (np.bincount(parts[there < 0], minlength=count + 1) == 0)[parts] & (parts > 0)
-        pair[other][is_alone] = sign * (LATTICE_MM / 2 - here[is_alone])
+        pair[other][is_alone] = sign * (ROUNDING_MM - here[is_alone])
     return pair

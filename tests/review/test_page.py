@@ -67,7 +67,7 @@ def darkest_spot(tab, pane):
     tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     box = pane.bounding_box()
     grey = np.asarray(Picture.open(io.BytesIO(tab.screenshot(clip=box))).convert("RGB")).max(2)
-    parts, count = ndimage.label(grey < 40)
+    parts, count = ndimage.label(grey < 225)
     sizes = np.bincount(parts.ravel())
     at_edge = {*parts[[9, -9]].ravel(), *parts[:, [9, -9]].ravel()}
     middle = [part for part in range(1, count + 1) if part not in at_edge]

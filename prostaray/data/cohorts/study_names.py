@@ -7,8 +7,10 @@ from prostaray.storage.location import Location
 
 MOST_LEVELS = 4
 _DAY, _MONTH, _YEAR = r"(0[1-9]|[12]\d|3[01])", r"(0[1-9]|1[0-2])", r"(19|20)\d\d"
-# Folders that many patients have: a date, a series as TCIA and scanners name it, or a word for what they hold.
-DATED = re.compile(rf"({_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}(\d{{6}})?|{_DAY}[-_.]{_DAY}[-_.]{_YEAR})(\D.*)?|\d+\.0+-.*")
+# Folders that many patients have: a date or year, a series as TCIA and scanners name it, or a word for what they hold.
+DATED = re.compile(
+    rf"({_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}(\d{{6}})?|{_DAY}[-_.]{_DAY}[-_.]{_YEAR})(\D.*)?|\d+\.0+-.*|20[0-3]\d"
+)
 COMMON = re.compile(
     r"(dicom|dcm|images?|scans?|series|study|exam|visit|mri?|mpmri|us|trus|baseline|follow.?up|pre|post|ax|axial|tra)"
     r"|(se|st|im)\d+|(\d+\W?|ax(ial)?\W?)?t2(?!\d).*",

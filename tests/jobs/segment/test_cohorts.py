@@ -191,6 +191,7 @@ def test_check_vets_a_cohort_without_masks_and_writes_a_table_to_edit(segment, c
     assert "series 3" in two["candidates"] and "MRN1" not in Path("cases.csv").read_text()
     write_csv([one, two | {"series": "3"}], at("cases.csv"))
     assert run(["check", "cases.csv"]) == run(["check", "pacs", "--series", "last"]) == 0
+    capsys.readouterr()
     assert segment("cases.csv --out out")[0] == 0 and table()["two"]["series"].startswith("series 3 ")
 
 

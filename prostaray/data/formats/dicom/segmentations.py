@@ -36,15 +36,14 @@ def write_seg(masks: Mapping[Style, Image], series: Series, destination: Locatio
 
     with parsing(series.folder):
         frames, grid = source_frames(series, "A SEG")
+        algorithm = highdicom.AlgorithmIdentificationSequence(PRODUCT, codes.DCM.ArtificialIntelligence, __version__)
         descriptions = [
             highdicom.seg.SegmentDescription(
                 number,
                 style.name[:MAX_NAME_LETTERS],
                 *category_and_type(style),
                 algorithm_type=ALGORITHMS[drawn_by],
-                algorithm_identification=highdicom.AlgorithmIdentificationSequence(
-                    PRODUCT, codes.DCM.ArtificialIntelligence, __version__
-                ),
+                algorithm_identification=None if drawn_by == "other" else algorithm,
                 display_color=highdicom.color.CIELabColor.from_rgb(*style.colour_at(number - 1)),
             )
             for number, style in enumerate(masks, 1)

@@ -138,7 +138,7 @@ def test_the_one_axial_t2_is_taken(tmp_path, attributes):
 
 def test_of_two_axial_t2_the_user_chooses(tmp_path):
     write_study(tmp_path, [(scan_and_mask(1)[0], {}), (SCAN, {"SeriesDescription": "t2_tse_tra repeat"})])
-    with pytest.raises(InputError, match=r"2 axial T2.*--series.*series 1 't2_tse_tra'.*series 2") as refusal:
+    with pytest.raises(InputError, match=r"2 axial T2.*series 1 't2_tse_tra'.*series 2.*--series") as refusal:
         read_scan(read_cases(str(tmp_path))[0])
     assert not any(secret in str(refusal.value) for secret in dicom_files.PRIVATE.values())
     for pattern in ("REPEAT", "t2*rep", "2"):
