@@ -1,98 +1,97 @@
-"""How well `needs_review` tells wrong masks from good ones, on degraded scans of sites that each model never saw.
+"""How well `needs_review` tells wrong masks from good ones, at sites that set none of its thresholds.
 
-Takes the runs of `mr_sites`. The thresholds in the product were set on sites A and B; C and D measure them.
+Each case of a run goes to the fold that never saw it, with a predictor that is fitted to the other sites' cases alone.
 """
 
 import multiprocessing
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from scipy import ndimage
 
 from benchmarks.common import arguments, print_table
-from prostaray.data.cohorts.checks import inspect_case
 from prostaray.data.cohorts.datasets import read_cases
-from prostaray.data.formats.tables import write_csv
+from prostaray.data.formats.masks import read_mask
+from prostaray.data.formats.scans import read_scan
 from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice
-from prostaray.models.methods import METHODS
-from prostaray.models.mr.review import cut_share, review_reasons
-from prostaray.models.mr.scan import PreparedScan
+from prostaray.geometry.sampling import Volume
+from prostaray.jobs.train.flag import with_expectation
+from prostaray.models.mr.degrading import DEGRADATIONS
+from prostaray.models.mr.expectation import Attempt
+from prostaray.models.mr.extent import Extent
+from prostaray.runs.cache import ResultCache
 from prostaray.runs.model_files import load_model
+from prostaray.runs.run_folder import RunFolder
+from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
 
-BANDS = {
-    "wrong, DSC < 0.8": (0, 0.8),
-    "of those, 0.6 to 0.8": (0.6, 0.8),
-    "0.8 to 0.85": (0.8, 0.85),
-    "good, DSC ≥ 0.85": (0.85, 2),
-}
+WRONG_BELOW, GOOD_FROM = 0.8, 0.85
+Row = tuple[str, float, float, bool]  # the kind, the DSC, the expected DSC and the flag
 
 
-def degraded(image: Image, mask: Image, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
-    """As it is, and at two random grades of each kind. A crop blanks the scan, and is scored on the whole gland."""
-    voxels, spacing = image.voxels, image.grid.spacing_mm
-    level, inside = voxels[mask.voxels].mean(), np.argwhere(mask.voxels)
-    yield "none", voxels
-    for grade in (rng.uniform(0.1, 0.55), rng.uniform(0.55, 1)):
-        yield "blur", ndimage.gaussian_filter(voxels, 5 * grade / spacing)
-        field = torch.nn.functional.interpolate(
-            torch.tensor(rng.normal(size=(1, 1, 3, 6, 6))), voxels.shape, mode="trilinear"
-        )
-        yield "bias", voxels * np.exp(3 * grade * field[0, 0].numpy()).astype(np.float32)
-        yield (
-            "noise",
-            np.hypot(voxels + rng.normal(0, grade * level, voxels.shape), rng.normal(0, grade * level, voxels.shape)),
-        )
-        axis, cropped = rng.integers(3), voxels.copy()
-        low, high = inside[:, axis].min(), inside[:, axis].max()
-        depth = round(0.6 * grade * (high - low))
-        np.moveaxis(cropped, axis, 0)[slice(low + depth) if rng.integers(2) else slice(high - depth + 1, None)] = 0
-        yield "crop", cropped
+def motion(scan: Volume, gland: Extent, grade: float, rng: np.random.Generator) -> np.ndarray:
+    """The patient moves between the lines of k-space."""
+    slices, _, columns = scan.values.shape
+    shifts = rng.normal(0, 7 * grade / scan.spacing_mm[2], (slices, 1, columns))
+    return np.abs(np.fft.ifft(np.fft.fft(scan.values) * np.exp(2j * np.pi * np.fft.fftfreq(columns) * shifts)))
 
 
-def one_site(job: tuple[Path, str, Path]) -> list[dict[str, Any]]:
-    table, site, runs = job
+def crop(scan: Volume, gland: Extent, grade: float, rng: np.random.Generator) -> np.ndarray:
+    """The scan is blank beyond a plane through the gland."""
+    axis, side = rng.integers(3), rng.choice([-1, 1])
+    along = (np.indices(scan.values.shape, sparse=True)[axis] * scan.spacing_mm[axis] - gland.centre_mm[axis]) * side
+    return scan.values * (along < gland.radii_mm[axis] * (1 - 1.2 * grade))
+
+
+def spoilt(image: Image, mask: Image, rng: np.random.Generator) -> Iterator[tuple[str, Image]]:
+    scan, gland = (Volume(own.voxels, image.grid.spacing_mm, np.zeros(3)) for own in (image, mask))
+    yield "none", image
+    for spoil in (*DEGRADATIONS, motion, crop):
+        voxels = spoil(scan, Extent.of(gland), rng.uniform(0.15, 1), rng).astype(np.float32)
+        yield spoil.__name__ + ", never trained on" * (spoil not in DEGRADATIONS), Image(voxels, image.grid)
+
+
+def one_site(job: tuple[Path, str, Path]) -> list[Row]:
+    table, site, run = job
     torch.set_num_threads(1)
-    model, rows = load_model(Location.parse(runs / f"without-{site}")), []
-    design, specification = model.segmenter.design, model.specification
-    for number, case in enumerate(read_cases(str(table))):
-        found = inspect_case(case, METHODS["mr"]) if case.site == site else None
-        for kind, voxels in degraded(found.image, found.mask, np.random.default_rng(number)) if found else ():
-            scan = PreparedScan.of(replace(found.image, voxels=voxels.astype(np.float32)), specification.preprocessing)
-            with torch.inference_mode():
-                outline = design.outline(scan)
-            mask = scan.mask_of(outline.vertices)
-            signs = {name: value for name, value in vars(outline).items() if name != "vertices"}
-            rows.append(
-                {"case": case.name, "site": site, "kind": kind, "dsc": dice(mask.voxels, found.mask.voxels)}
-                | {"flagged": bool(review_reasons(scan, outline, mask, specification)), **signs}
-                | {
-                    "cut": cut_share(scan, mask, specification.review.face_mm) if mask.voxels.any() else None,
-                    "ml": mask.voxels.sum() * mask.grid.voxel_ml,
-                }
-            )
+    cases, model, rows = read_cases(str(table)), load_model(Location.parse(run)), []
+    attempts = ResultCache(RunFolder(Location.parse(run)).attempts, list[Attempt]).get(digest(model.weights_bytes()))
+    elsewhere = {case.name for case in cases if case.site != site}
+    model = with_expectation(model, [one for one in attempts if one.case in elsewhere])
+    folds = [replace(model, members=[own]).segmenter for own in model.members]
+    for number, case in enumerate(cases):
+        if case.site == site:
+            mask = read_mask(case, (scan := read_scan(case)).grid).reordered()
+            for kind, image in spoilt(scan.reordered(), mask, np.random.default_rng(number)):
+                (result,) = folds[case.fold].segment([image])
+                rows.append((kind, dice(result.mask.voxels, mask.voxels), result.expected_dsc, result.needs_review))
     return rows
 
 
-def flagged(rows: list[dict[str, Any]], low: float, high: float) -> str:
-    flags = [row["flagged"] for row in rows if low <= row["dsc"] < high]
-    return f"{sum(flags)} of {len(flags)}" + (f" ({np.mean(flags):.0%})" if flags else "")
+def flagged(rows: list[Row], low: float, high: float) -> str:
+    flags = [flag for _, dsc, _, flag in rows if low <= dsc < high]
+    return f"{sum(flags)} of {len(flags)}" + (f" ({np.mean(flags):.0%})" if len(flags) > 9 else "")
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, "table", "sites")
+    given = arguments(__doc__, "table", "run")
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         rows = [
-            row for own in pool.map(one_site, [(given.table, site, given.sites) for site in "ABCD"], 1) for row in own
+            row for own in pool.map(one_site, [(given.table, site, given.run) for site in "ABCD"], 1) for row in own
         ]
-    write_csv(rows, Location.parse(given.sites / "review.csv"))
-    halves = [[row for row in rows if row["site"] in sites] for sites in ("AB", "CD")]
+    kinds = {kind: [row for row in rows if row[0] == kind] for kind, *_ in rows} | {"all": rows}
     print_table(
-        ["Masks", "Flagged at A and B", "Flagged at C and D"],
-        [[name, *(flagged(half, *band) for half in halves)] for name, band in BANDS.items()],
+        ["Spoilt by", "Wrong masks flagged", "Good masks flagged", "Median error of `expected_dsc`"],
+        (
+            [
+                kind,
+                flagged(own, 0, WRONG_BELOW),
+                flagged(own, GOOD_FROM, 2),
+                f"{np.median([abs(row[1] - row[2]) for row in own]):.3f}",
+            ]
+            for kind, own in kinds.items()
+        ),
     )

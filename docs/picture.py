@@ -1,18 +1,34 @@
-"""Draws the README's picture: a generated phantom, segmented by the packaged model. Run it from the root."""
+"""Makes review.png, the page on generated phantoms: python docs/picture.py. It needs Chromium."""
 
-import numpy as np
-from matplotlib.figure import Figure
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+import prostaray
+from prostaray.data.formats.images.writing import write_image
 from prostaray.data.phantoms import mr_phantom
-from prostaray.jobs.loaded_model import open_model
+from prostaray.storage.location import Location
 
-image, truth = mr_phantom(3, pixel_mm=0.7)
-(result,) = open_model(None).segmenter.segment([image])
-slices = np.flatnonzero(truth.voxels.any((1, 2)))
-figure = Figure((9, 2.25), layout="constrained", facecolor="black")
-for axes, index in zip(figure.subplots(1, 4), np.linspace(slices[2], slices[-3], 4).astype(int), strict=True):
-    axes.imshow(image.voxels[index], cmap="gray")
-    axes.contour(truth.voxels[index], [0.5], colors="#35d07f", linewidths=1)
-    axes.contour(result.mask.voxels[index], [0.5], colors="#ff8a3d", linewidths=1.4)
-    axes.set_axis_off()
-figure.savefig("docs/phantom.jpg", dpi=110)
+PICTURE = Path(__file__).with_name("review.png")
+
+with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+    for seed in range(4, 12):
+        write_image(mr_phantom(seed, 0.7)[0], Location.parse(folder) / f"scans/phantom-{seed - 3}.nii.gz")
+    prostaray.segment(f"{folder}/scans", f"{folder}/phantoms")
+    command = [sys.executable, "-m", "prostaray", "review", f"{folder}/phantoms", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        tab = browser.new_page(viewport={"width": 1280, "height": 680})
+        tab.goto(server.stdout.readline())
+        for key in "aac":
+            tab.wait_for_timeout(1500)
+            tab.keyboard.press(key)
+        tab.wait_for_timeout(500)
+        tab.screenshot(path=PICTURE)
+        server.terminate()
+Image.open(PICTURE).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)

@@ -76,6 +76,7 @@ def _line(result: Result) -> str:
         result.output,
         result.volume_ml is not None and f"{result.volume_ml:.1f} ml",
         *(f"{name.removesuffix('_volume_ml')} {ml:.1f} ml" for name, ml in volumes.items() if ml is not None),
+        result.expected_dsc is not None and f"expected DSC {result.expected_dsc:.2f}",
         result.agreement is not None and f"agreement {result.agreement:.2f}",
         result.shape_model_used and "shape model used",
         result.series and f"from {result.series}",

@@ -43,6 +43,8 @@ class LoadedModel:
         mask = to_itk(label_image([result.mask.by_structure()[name] for name in selection.structures]))
         mask.SetMetaData("needs_review", str(result.needs_review).lower())
         mask.SetMetaData("review_reasons", "; ".join(result.review_reasons))
+        if result.expected_dsc is not None:
+            mask.SetMetaData("expected_dsc", f"{result.expected_dsc:.4f}")
         return mask
 
     @with_python_wording

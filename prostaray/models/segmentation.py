@@ -28,6 +28,7 @@ class Segmentation:
     slices: tuple[SliceOutcome, ...] = ()  # ultrasound only, in stored order
     probability: np.ndarray | None = None  # shaped like the mask; only when maps were asked for
     certainty: np.ndarray | None = None
+    expected_dsc: float | None = None  # against a reference, where the model has learned to tell
 
     @property
     def needs_review(self) -> bool:

@@ -98,6 +98,11 @@ class RunFolder:
         """The results that an unfinished run need not compute again."""
         return self.location / "checkpoints" / "results"
 
+    @property
+    def attempts(self) -> Location:
+        """The held-out scores and signs that the review flag was fitted to."""
+        return self.location / "checkpoints" / "flag"
+
     def prediction(self, case: str) -> Location:
         """The file of a case's cross-validated mask."""
         return self.location / "predictions" / f"{case}.nii.gz"

@@ -6,13 +6,19 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pydicom
 import pytest
+import SimpleITK as sitk
 from PIL import Image as Picture
 
 from prostaray.cli.main import run
 from prostaray.data.formats.images.writing import write_image
 from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.distributed.cluster import own_cluster
+from prostaray.geometry.image import Grid, Image
+from prostaray.jobs.review import history
+from prostaray.jobs.review.results import Results
 from prostaray.storage.location import Location
 from tests.clusters import ROOT, SMALL, private_environment, ray_head, submit
 from tests.data.dicom_files import write_series, write_structure_set
@@ -53,6 +59,15 @@ def examples_folder(jobs):
     for seed, name in enumerate(["scan", "scans/a", "scans/b"], 100):
         write_image(mr_phantom(seed)[0], Location.parse(folder / f"{name}.nii.gz"))
     write_series(mr_phantom(103)[0], folder / "dicom")
+    planning = Image(np.ones((40, 70, 70)), Grid((40, 70, 70), np.full(3, 2.0), mr_phantom(103)[0].grid.origin_mm))
+    shared = {key: pydicom.dcmread(folder / "dicom/IM4_0000").get(key) for key in ("PatientID", "FrameOfReferenceUID")}
+    write_series(planning, folder / "planning-ct", Modality="CT", **shared)
+    write_structure_set(
+        {"Body": Image(planning.voxels > 0, planning.grid)}, folder / "planning-ct", folder / "plan.dcm"
+    )
+    sitk.WriteTransform(sitk.TranslationTransform(3, (1, 2, 3)), folder / "ct-to-mr.tfm")
+    for seed in range(104, 107):
+        write_series(mr_phantom(seed)[0], folder / f"pacs/{seed}")
     Picture.fromarray(trus_phantom(100, 0.5)[0].voxels[4].astype("uint8")).save(folder / "frame.png")
     rows = ["case,subject,image,mask"]
     for seed in range(5):
@@ -77,6 +92,14 @@ def quickened(arguments):
     return arguments
 
 
+def accept_all(cases, *_):
+    """In the place of a person at the review page."""
+    for entry in cases.worklist():
+        assert cases.shown(entry.key).masks
+        if isinstance(cases, Results):
+            cases.change(entry.key, entry.version, lambda now: history.decide(now, "accepted", ""))
+
+
 def examples(page):
     """`sh` and `python` blocks. What cannot run here, such as a cloud's commands, is in `text` blocks."""
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
@@ -93,6 +116,9 @@ def test_the_examples_run(page, examples_folder, monkeypatch, tmp_path):
         else:
             Path(tmp_path, entry.name).symlink_to(entry)
     monkeypatch.chdir(tmp_path)
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", page.read_text(), re.DOTALL):
+        Path(name).write_text(text)
+    monkeypatch.setattr("prostaray.review.server.serve", accept_all)
     for example in examples(page):
         if isinstance(example, str):
             exec(example, {})

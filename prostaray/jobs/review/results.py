@@ -234,7 +234,11 @@ def _entry(now: Current) -> Entry:
         state="failed" if result.status == "failed" and not now.digests else result.review or result.status,
         flags=[result.error] if result.error else result.review_reasons,
         volumes_ml={MAIN: result.volume_ml} | further,
-        figures={"Uncertainty": record.uncertainty, "Agreement": result.agreement},
+        figures={
+            "Expected DSC": result.expected_dsc,
+            "Uncertainty": record.uncertainty if record.result.expected_dsc is None else None,
+            "Agreement": result.agreement,
+        },
         note=result.review_note or "",
         version=digest(record.review.revision, record.job, now.digests),
     )

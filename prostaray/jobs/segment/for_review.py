@@ -23,6 +23,7 @@ def keep_for_review(slot: Slot, record: Record, scan: Image, result: Segmentatio
     if result.probability is not None and result.certainty is not None:
         guidance = Guidance.of(result.probability, result.certainty)
         maps, record.uncertainty = vars(guidance), guidance.uncertainty
+    record.uncertainty = record.uncertainty if result.expected_dsc is None else 1 - result.expected_dsc
     record.model_masks, record.traits = (
         save_masks(slot, record, "model", Saved(masks, maps)),
         traits_of(scan, result.mask.voxels),

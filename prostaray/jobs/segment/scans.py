@@ -235,6 +235,7 @@ class SegmentScans:
             status="done",
             needs_review=segmentation.needs_review,
             review_reasons=list(segmentation.review_reasons),
+            expected_dsc=rounded(segmentation.expected_dsc),
             agreement=rounded(segmentation.agreement),
             shape_model_used=any(own.shape_model_used for own in slices) if slices else None,
             trained_on=one.digest in self.model.trained_on,

@@ -19,6 +19,7 @@ from prostaray.geometry.sampling import CPU
 from prostaray.jobs.train.choosing import choose, overlap_and_distance, tuning_summary
 from prostaray.jobs.train.cohort import CASES_A_CHUNK, Cohort
 from prostaray.jobs.train.encoder import encoder_weights
+from prostaray.jobs.train.flag import held_out_attempts, with_expectation
 from prostaray.jobs.train.steps import Calibration, Scores, Steps
 from prostaray.models.mr.cascade.detail import ENCODER
 from prostaray.models.mr.cascade.gland import sized_for
@@ -26,6 +27,7 @@ from prostaray.models.mr.published import design as published
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import MrSettings
+from prostaray.models.mr.specification import SCORED_STARTS
 from prostaray.models.stage import with_prefix
 from prostaray.progress import progress
 from prostaray.runs.model_files import Model, compact
@@ -49,10 +51,11 @@ class MethodSteps(Steps):
 
     @staticmethod
     def specification(known: Any, settings: MrSettings, cohort: Cohort) -> Any:
-        """Also sizes the box to hold the structures."""
+        """Also sizes the box to hold the structures, and has it start from several places."""
         own: Any = cohort.specification(known)
         if settings.design == "published" and (own.structures or own.channels[1:]):
             raise InputError("The published design draws the gland alone, from one channel. Use mr.design=cascade.")
+        own = replace(own, box=replace(own.box, **SCORED_STARTS))
         return sized_for(
             own, [one for case, one in zip(cohort.cases, cohort.prepared, strict=True) if case.split == "train"]
         )
@@ -74,7 +77,8 @@ class MethodSteps(Steps):
             )
             weights = templates | plan.initial | state.weights
             members.append(compact({name: value for name, value in weights.items() if name not in shared}))
-        return run.model(settings, members, shared, source)
+        model = run.model(settings, members, shared, source)
+        return with_expectation(model, held_out_attempts(run, model))
 
     def calibrate(self, model: Model) -> Calibration:
         """Chooses each fold's settings on the other folds' cases, and the ensemble's on all."""
@@ -111,8 +115,14 @@ class MethodSteps(Steps):
     def score(self, calibration: Calibration) -> Scores:
         """Each case goes to the one fold that never saw it, or to the ensemble if none did."""
         run, model, cases = self.run, calibration.model, self.run.cohort.cases
+        # No fold's flag has learned from its own cases.
+        attempts = held_out_attempts(run, model) if model.specification.review.expectation.signs else []
         models = {None: model} | {
-            fold: replace(model, settings=calibration.fold_settings.get(fold, model.settings), members=[weights])
+            fold: replace(
+                with_expectation(model, [one for one in attempts if one.fold != fold]),
+                settings=calibration.fold_settings.get(fold, model.settings),
+                members=[weights],
+            )
             for fold, weights in zip(run.folds, model.members, strict=True)
         }
         by_fold = [[case] for case in sorted(cases, key=lambda case: (case.fold is None, case.fold))]

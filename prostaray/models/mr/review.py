@@ -1,13 +1,14 @@
 """Whether a person should look at a result, and why."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import measure_gland
 from prostaray.geometry.sampling import Volume
+from prostaray.models.mr.expectation import doubts
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.specification import MrSpecification
 
@@ -22,6 +23,8 @@ class SurfaceEstimate:
     inversion: float | None = None  # how much higher that is with the contrast negated
     correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
     structure_maps: Sequence[Volume] = ()  # each further structure's probability
+    signs: Mapping[str, float] = field(default_factory=dict)  # from which its DSC is expected
+    look: tuple[float, float] = (0, 0)  # of the scan around it
     probability: Volume | None = None  # of the gland
     spreads_mm: np.ndarray | None = None  # for each triangle, how far off it is expected to be
 
@@ -63,9 +66,14 @@ def review_reasons(
         reasons.append("little sign of a gland")
     if outline.inversion is not None and outline.inversion > 0:
         reasons.append("the contrast looks inverted")
-    if outline.agreement is not None and outline.agreement < limits.min_agreement:
+    is_learned = bool(limits.expectation.signs and outline.signs)
+    reasons += doubts(limits.expectation, outline.signs, outline.look) if is_learned else []
+    if (
+        outline.agreement is not None
+        and outline.agreement < (limits.expectation if is_learned else limits).min_agreement
+    ):
         reasons.append(f"the folds disagree (DSC {outline.agreement:.2f} between them)")
-    if outline.correction is not None and outline.correction > limits.max_correction:
+    if not is_learned and outline.correction is not None and outline.correction > limits.max_correction:
         reasons.append("the boundary is unclear")
     # A mask may pull back a little from where the scan ends.
     if (

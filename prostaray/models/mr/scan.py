@@ -48,9 +48,6 @@ class PreparedScan:
         if (content.shape * content.spacing_mm)[1:].min() < MIN_WIDTH_MM:
             raise InputError(f"its content is under {MIN_WIDTH_MM:g} mm wide. Check the scan and its spacing.")
         fine = content.resampled(grids.fine_mm)
-        values = np.asarray(fine.values)
-        values = np.maximum(values - np.percentile(values[:, ::3, ::3], 0.1), 0)
-        fine = Volume(np.minimum(values / max(values.mean(), 1e-30), 1e3), fine.spacing_mm, fine.origin_mm)
         box = tuple(
             map(slice, first := np.rint(content.origin_mm / content.spacing_mm).astype(int), first + content.shape)
         )
@@ -58,9 +55,13 @@ class PreparedScan:
             name: replace(content, values=scaled_channel(name, values[box])).resampled(grids.fine_mm)
             for name, values in upright.layers.items()
         }
-        return PreparedScan(
-            fine, _local_contrast(fine.resampled(grids.coarse_mm), grids), upright.grid, image.grid, channels
-        )
+        return PreparedScan(fine, fine, upright.grid, image.grid, channels).showing(np.asarray(fine.values), grids)
+
+    def showing(self, values: np.ndarray, grids: Preprocessing) -> "PreparedScan":
+        """The scan with these values on its fine grid, brought to the common scale."""
+        values = np.maximum(values - np.percentile(values[:, ::3, ::3], 0.1), 0)
+        fine = replace(self.fine, values=np.minimum(values / max(values.mean(), 1e-30), 1e3))
+        return replace(self, fine=fine, coarse=_local_contrast(fine.resampled(grids.coarse_mm), grids))
 
     def working_mask(self, mask: Image) -> Volume:
         """A mask of this scan, in the working frame."""

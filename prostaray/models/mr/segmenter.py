@@ -7,6 +7,7 @@ import torch
 
 from prostaray.geometry.image import Image
 from prostaray.models.mr.cascade import design as cascade
+from prostaray.models.mr.expectation import expected_dsc
 from prostaray.models.mr.maps import certainty_around
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.review import review_reasons
@@ -52,6 +53,8 @@ class MrSegmenter:
         outline = self.design.outline(scan)
         mask = scan.mask_of(outline.vertices, self.specification.structures, outline.structure_maps)
         result = Segmentation(mask, review_reasons(scan, outline, mask, self.specification), outline.agreement)
+        if (expectation := self.specification.review.expectation).signs:
+            result = replace(result, expected_dsc=expected_dsc(expectation, outline.signs) if outline.signs else 0.0)
         if not maps:
             return result
         certainty = None

@@ -44,6 +44,12 @@ class BoxSearch(Settings):
     max_moves: int = 4
     start_scales: tuple[float, ...] = (1.0, 0.7)
     good_overlap: float = 0.75  # with the locator's mask, at which no further start is tried
+    start_parts: int = 1  # of the locator's mask
+    # With this, starts are scored by the locator's probability and the gland network's own sureness instead.
+    good_score: float | None = None
+
+
+SCORED_STARTS = {"start_scales": (1.0, 0.7, 1.5), "start_parts": 2, "good_score": 2.0}  # those of a new model
 
 
 @dataclass(frozen=True)
@@ -67,12 +73,27 @@ class Hough(Settings):
 
 
 @dataclass(frozen=True)
+class Expectation(Settings):
+    """A linear predictor of a mask's log error, and the limits that a run set with it. There is none without signs."""
+
+    signs: tuple[str, ...] = ()
+    centres: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+    log_error: float = 0.0  # at the centres
+    min_dsc: float = 0.0
+    max_blank: float = 1.0
+    max_plainness: float = 99.0
+    min_agreement: float = 0.87  # held-out masks come from one fold, so only a gross disagreement is added
+
+
+@dataclass(frozen=True)
 class Review(Settings):
     """Beyond these, a result needs review."""
 
-    min_agreement: float = 0.91
-    min_presence: float = 0.5
+    expectation: Expectation = Expectation()
+    min_agreement: float = 0.91  # this and the next stand in where there is no expectation
     max_correction: float = 0.042
+    min_presence: float = 0.5
     plausible_ml: tuple[float, float] = (8.0, 350.0)
     max_share_unseen: float = 0.1  # of the gland's surface, by a further channel
     face_mm: float = 4.5

@@ -37,9 +37,9 @@ export class Worklist {
       ["Largest first", number((entry) => entry.volumes_ml.gland, -1)],
       ["Smallest first", number((entry) => entry.volumes_ml.gland, 1)],
     ]);
-    for (const label of Object.keys(cases[0]?.figures ?? {})) {
-      const sign = ["DSC", "Agreement"].includes(label) ? 1 : -1; // the worst first
-      this.orders.set(`By ${/[A-Z]{2}/.test(label) ? label : label.toLowerCase()}`, number((entry) => entry.figures[label], sign));
+    for (const label of Object.keys(cases[0].figures).filter((own) => cases.some((entry) => entry.figures[own] !== null))) {
+      const sign = /DSC|Agreement/.test(label) ? 1 : -1; // the worst first
+      this.orders.set(`By ${label.replace(/^[A-Z][a-z]/, (start) => start.toLowerCase())}`, number((entry) => entry.figures[label], sign));
     }
     for (const [id, choices] of [["show", this.filters], ["sort", this.orders]]) {
       byId(id).append(...[...choices.keys()].map((label) => new Option(label)));

@@ -84,6 +84,7 @@ def current(slot: Slot, record: Record, trust_stamps: bool = False) -> Current:
         result = with_outputs(result, folder, list(dict.fromkeys([*corrected.values(), *present])))
         measured = measures(masks) if masks or not review.edit else review.edit.measures
         changes |= dict.fromkeys(sizes) | measured | {"status": "corrected", "review": "corrected", "error": None}
+        changes["expected_dsc"] = None  # that was of the model's mask
     if decision == "rejected":
         changes |= {"review": "rejected", "review_note": review.note, "needs_review": True}
     return Current(slot, record, result.model_copy(update=changes), states, digests, by_hand, masks)

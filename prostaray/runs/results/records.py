@@ -49,6 +49,7 @@ class Result(BaseModel, extra="allow"):
     width_mm: float | None = None
     height_mm: float | None = None
     length_mm: float | None = None
+    expected_dsc: float | None = None
     agreement: float | None = None
     shape_model_used: bool | None = None
     trained_on: bool | None = None
