@@ -15,6 +15,7 @@ from prostaray.geometry.sampling import CPU
 from prostaray.jobs.loaded_model import open_model
 from prostaray.models.mr.examples import prepare
 from prostaray.models.mr.segmenter import stages
+from prostaray.models.mr.settings import MrSettings
 from prostaray.training.loop import TrainingContext, train
 from prostaray.training.plan import Plan
 
@@ -31,7 +32,7 @@ if __name__ == "__main__":
         for name, structures in {"gland": (), "zones": model.specification.structures}.items():
             short = tuple(
                 replace(stage, schedule=replace(stage.schedule, steps=stage.schedule.steps // SHORTER_BY))
-                for stage in stages(model.settings, replace(model.specification, structures=structures))
+                for stage in stages(MrSettings(), replace(model.specification, structures=structures))
             )
             started = time.process_time()
             train(Plan("fold0", short, np.arange(len(examples))), TrainingContext(examples, CPU))

@@ -1,7 +1,7 @@
 """A case: one scan, its mask if it has one, and what its table says of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from prostaray.storage.location import Location
@@ -44,6 +44,7 @@ class Case:
     split: Split | None = None
     spacing_mm: tuple[float, ...] | None = None  # X[, Y[, Z]], as the user gave it
     position_mm: float | None = None
+    frames: tuple["Case", ...] = ()  # if it is a sweep of single images: these, from the base. `image` is the first's
     columns: dict[str, str] = field(default_factory=dict)  # every other column, `site` among them
     series: str | None = None  # pattern for the description of a DICOM series, or its number
     structure: str | None = None  # names in an RTSTRUCT, SEG or .seg.nrrd, separated by commas
@@ -85,3 +86,18 @@ def sweeps(cases: Iterable[Case]) -> list[list[Case]]:
     for case in cases:
         groups.setdefault(("case", case.name) if case.position_mm is None else ("sweep", case.subject), []).append(case)
     return [sorted(group, key=lambda case: case.position_mm or 0) for group in groups.values()]
+
+
+def as_sweep(frames: list[Case]) -> Case:
+    """Positioned images as one case. It is named after the first, since a subject may be a patient's id."""
+    first, *others = frames
+    if not others:
+        return first
+    cells = {title: cell for title, cell in first.cells.items() if all(one.cells.get(title) == cell for one in others)}
+    return replace(first, name=f"{first.name}_sweep", frames=tuple(frames), cells=cells)
+
+
+def with_sweeps_joined(cases: list[Case]) -> list[Case]:
+    """Each sweep of single images as one case, after the others."""
+    positioned = sweeps(case for case in cases if case.position_mm is not None)
+    return [*(case for case in cases if case.position_mm is None), *map(as_sweep, positioned)]

@@ -8,7 +8,9 @@ from typing import get_args
 import numpy as np
 
 from prostaray.data.cases import Author, Case
+from prostaray.data.formats.frames import stacked
 from prostaray.data.formats.label_files import LabelFile, open_labels
+from prostaray.data.formats.scans import read_scan
 from prostaray.data.structures import (
     GLAND,
     MAIN,
@@ -54,6 +56,10 @@ def read_mask(case: Case, grid: Grid | None = None) -> Image:
 
 def open_reference(case: Case, grid: Grid | None = None) -> Mask:
     """The case's mask, voxel for voxel on `grid`, or on its own grid if none is given."""
+    if case.frames and case.mask == case.frames[0].mask:
+        masks = [open_reference(frame, read_scan(frame).grid) for frame in case.frames]
+        image, author = stacked(case.frames, [own.image for own in masks]), _author(*(own.drawn_by for own in masks))
+        return replace(masks[0], image=image, drawn_by=author)
     if case.mask is None:
         raise InputError(
             f"{case.image} has no mask; prostaray's own output and labels of another series do not count. "

@@ -9,6 +9,7 @@ import numpy as np
 
 from prostaray.data.cases import Case, Channel
 from prostaray.data.formats.channels import available_channels, resampled_onto, wanted_channels
+from prostaray.data.formats.frames import stacked
 from prostaray.data.formats.images.nifti import read_nifti
 from prostaray.data.formats.images.nrrd_and_meta import read_nrrd_or_meta
 from prostaray.data.formats.images.rasters import Raster
@@ -45,6 +46,9 @@ def read_scan(case: Case) -> Image:
 def open_scan(case: Case) -> Scan:
     """Reads the case's scan and the channels that it asks for, and keeps its file's grid and series."""
     series = None
+    if case.frames:
+        scans = [open_scan(replace(one, channels=case.channels, first_volume=case.first_volume)) for one in case.frames]
+        return Scan(image := stacked(case.frames, [scan.image for scan in scans]), image.grid)
     with readable(case.image):
         if is_raster(case.image):
             raster = read_raster(case.image)

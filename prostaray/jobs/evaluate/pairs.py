@@ -4,12 +4,12 @@ import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from prostaray.data import names
-from prostaray.data.cases import Case
+from prostaray.data.cases import Case, as_sweep, sweeps
 from prostaray.data.cohorts.datasets import find_masks, is_data_set, mask_case, mask_files
 from prostaray.data.formats.scans import read_raster, readable
 from prostaray.data.formats.tables import read_csv
@@ -65,7 +65,7 @@ def pair_masks(
         found, left_over = {cases[0].name: predicted}, list[str]()
     elif predicted.is_folder() and (reference.is_folder() or is_data_set(reference)):
         if is_data_set(reference):
-            cases = valid_cases(reference, options)
+            cases = _with_predicted_sweeps(valid_cases(reference, options), predicted)
         else:
             cases = [with_provenance(case) for case in find_masks(reference, options).values()]
         found, left_over = masks_of_cases(predicted, cases)
@@ -88,6 +88,14 @@ def pair_masks(
         )
     told = _segment_results(predicted.parent if two_files else predicted)
     return Pairing([_pair(case, found.get(case.name), told) for case in cases], left_over)
+
+
+def _with_predicted_sweeps(cases: list[Case], folder: Location) -> list[Case]:
+    """Positioned images are scored as one volume where `segment` wrote one for them, and otherwise each by itself."""
+    predicted = mask_files(folder)
+    joined = [own for own in map(as_sweep, sweeps(cases)) if own.frames and own.name in predicted]
+    taken = {frame.name for own in joined for frame in own.frames}
+    return [*(case for case in cases if case.name not in taken), *(replace(own, position_mm=None) for own in joined)]
 
 
 def masks_of_cases(folder: Location, cases: list[Case]) -> tuple[dict[str, Location], list[str]]:

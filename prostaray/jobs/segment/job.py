@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Unpack
 
-from prostaray.data.cases import sweeps
+from prostaray.data.cases import with_sweeps_joined
 from prostaray.data.cohorts.inputs import without_further_channels
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.distributed.mapping import map_items
@@ -14,8 +14,8 @@ from prostaray.jobs.segment.cores import by_scan
 from prostaray.jobs.segment.finding import scans_to_segment
 from prostaray.jobs.segment.identifiers import identifier_cells
 from prostaray.jobs.segment.overview import has_overview, write_overview
-from prostaray.jobs.segment.scans import SegmentScans
-from prostaray.jobs.segment.targets import Target, file_target, folder_targets, names_a_file, require_safe
+from prostaray.jobs.segment.scans import SegmentScan
+from prostaray.jobs.segment.targets import file_target, folder_targets, names_a_file, require_safe
 from prostaray.jobs.selection import Selection
 from prostaray.progress import listed, say, tracked
 from prostaray.runs.results.lookup import prepare_folder
@@ -56,7 +56,7 @@ def segment(
     cases, passed_over = scans_to_segment(sources, options, loaded.method.needs_volumes, None if to_file else folder)
     if loaded.specification.channels[1:]:
         cases = without_further_channels(cases, loaded.specification.channel_numbers[0])
-    if not cases:
+    if not (cases := with_sweeps_joined(cases)):
         raise InputError("There is no scan to segment. Give an image file, a folder or a case table.")
     if passed_over:
         say(f"Passed over as masks, previews or no images ({len(passed_over)}): {listed(passed_over, most=3)}")
@@ -65,9 +65,9 @@ def segment(
     prepare_folder(folder, (target.folder for target in targets))
 
     local_files = destination.is_local or any(case.image.is_local for case in cases)
-    batches, results = map_items(SegmentScans(loaded), _by_sweep(targets), address, local_files, by_scan), []
+    finished, results = map_items(SegmentScan(loaded), targets, address, local_files, by_scan), []
     try:
-        for result in tracked("Segmenting", (result for batch in batches for result in batch), len(targets)):
+        for result in tracked("Segmenting", finished, len(targets)):
             results.append(result)
             if on_result:
                 on_result(result)
@@ -80,10 +80,3 @@ def segment(
     if on_result is None and not any(result.output for result in results):
         raise InputError("\n".join(str(result.error) for result in results))
     return results
-
-
-def _by_sweep(targets: list[Target]) -> list[list[Target]]:
-    """Loose files in different folders may share a name, so only positioned slices are grouped."""
-    positioned = {id(target.case): target for target in targets if target.case.position_mm is not None}
-    grouped = [[positioned[id(case)] for case in sweep] for sweep in sweeps(one.case for one in positioned.values())]
-    return grouped + [[target] for target in targets if target.case.position_mm is None]

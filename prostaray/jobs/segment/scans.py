@@ -1,4 +1,4 @@
-"""Segment one scan, or the slices of one sweep, from file to file. This is what runs on a worker."""
+"""Segment one scan from file to file. This is what runs on a worker."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -69,34 +69,24 @@ class _Opened:
 
 
 @dataclass(frozen=True)
-class SegmentScans:
-    """Segments the scans of a list of targets, unless their results are there already."""
+class SegmentScan:
+    """Segments a target's scan, unless its result is there already."""
 
     model: "Model"
 
-    def __call__(self, targets: list[Target]) -> list[Result]:
-        """A result for every target. Nothing that goes wrong with one is raised."""
-        results, opened = [], []
-        with ExitStack() as locks:
+    def __call__(self, target: Target) -> Result:
+        """Nothing that goes wrong is raised: it is the result's error."""
+        with ExitStack() as lock:
             try:
-                for place in sorted({target.slot.place for target in targets}):
-                    locks.enter_context(exclusive(place))
+                lock.enter_context(exclusive(target.slot.place))
             except OSError as error:
-                problem = InputError(f"Cannot write in {targets[0].folder}: {error.strerror}. Choose another --out.")
-                return [self._failure(target, problem) for target in targets]
-            for target in targets:
-                try:
-                    mark = inputs_mark(target.case, self.model.fingerprint, len(self.model.specification.channels) > 1)
-                    if result := unchanged_result(target, mark):
-                        results.append(result)
-                    else:
-                        opened.append(self._open(target, mark))
-                except Exception as error:
-                    results.append(self._failure(target, error))
+                problem = InputError(f"Cannot write in {target.folder}: {error.strerror}. Choose another --out.")
+                return self._failure(target, problem)
             try:
-                return results + self._segment(opened)
+                mark = inputs_mark(target.case, self.model.fingerprint, len(self.model.specification.channels) > 1)
+                return unchanged_result(target, mark) or self._segment(self._open(target, mark))
             except Exception as error:
-                return results + [self._failure(one.target, error) for one in opened]
+                return self._failure(target, error)
 
     def _open(self, target: Target, mark: str) -> _Opened:
         case = target.case
@@ -110,23 +100,14 @@ class SegmentScans:
         now = current(target.slot, earlier) if earlier else None
         return _Opened(target, scan, image_digest, mark, earlier, now)
 
-    def _segment(self, opened: list[_Opened]) -> list[Result]:
-        # A slice's contour depends on its neighbours, so a sweep is one job.
-        inputs = [(one.digest, one.target.case.position_mm, dict(StoredGrid.of(one.scan.image.grid))) for one in opened]
-        job = digest(self.model.fingerprint, inputs, [one.scan.image.layer_digests() for one in opened])
-        segmentations: list[Segmentation | None] = [None] * len(opened)
-        if any(_needs_the_model(one, job) for one in opened):
-            positions_mm = [one.target.case.position_mm for one in opened if one.target.case.position_mm is not None]
-            images = [one.scan.image for one in opened]
-            segmentations = list(self.model.segmenter.segment(images, positions_mm or None, maps=True))
-        results = []
-        for one, segmentation in zip(opened, segmentations, strict=True):
-            try:
-                is_new = segmentation and _needs_the_model(one, job)
-                results.append(self._write_new(one, segmentation, job) if is_new and segmentation else self._keep(one))
-            except Exception as error:
-                results.append(self._failure(one.target, error))
-        return results
+    def _segment(self, one: _Opened) -> Result:
+        image, position_mm = one.scan.image, one.target.case.position_mm
+        inputs = [(one.digest, position_mm, dict(StoredGrid.of(image.grid)))]
+        job = digest(self.model.fingerprint, inputs, [image.layer_digests()])
+        if not _needs_the_model(one, job):
+            return self._keep(one)
+        (result,) = self.model.segmenter.segment([image], None if position_mm is None else [position_mm], maps=True)
+        return self._write_new(one, result, job)
 
     def _keep(self, one: _Opened) -> Result:
         """Leaves the result as it is. The other formats of a reviewed mask follow it."""

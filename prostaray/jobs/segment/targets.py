@@ -108,7 +108,13 @@ def folder_targets(cases: list[Case], out: Location, selection: Selection) -> li
 
 def require_safe(targets: list[Target]) -> None:
     """Refuses outputs that would overwrite an input or a training run's files."""
-    given = {file.identity for target in targets for file in (target.case.image, target.case.mask) if file}
+    given = {
+        file.identity
+        for target in targets
+        for case in (target.case, *target.case.frames)
+        for file in (case.image, case.mask)
+        if file
+    }
     for file in (file for target in targets for file in target.locations):
         if file.identity in given:
             raise InputError(f"The output {file} would overwrite an input. Choose another --out.")
@@ -125,7 +131,7 @@ def _base(case: Case) -> str:
 
 
 def _own_suffix(case: Case) -> str:
-    ending = names.suffix(case.image.name, names.RASTER_SUFFIXES)
+    ending = "" if case.frames else names.suffix(case.image.name, names.RASTER_SUFFIXES)
     if ending in MASK_SUFFIXES:
         return case.image.name[-len(ending) :]
     return FORMATS["png" if ending in names.PICTURE_SUFFIXES else "nifti"]

@@ -46,7 +46,7 @@ from prostaray.models.trus.refinement import (
 )
 from prostaray.models.trus.settings import Thresholds, TrusSettings
 from prostaray.models.trus.shape_baseline import ShapeBaseline
-from prostaray.models.trus.slices import Example, MaskSize, choose_pixel_mm, examples_of, upright, working_shape
+from prostaray.models.trus.slices import Example, MaskSize, choose_pixel_mm, examples_of, joined, upright, working_shape
 from prostaray.models.trus.specification import Certainty
 from prostaray.progress import progress, tracked
 from prostaray.runs.model_files import Model, compact
@@ -182,12 +182,16 @@ class MethodSteps(Steps):
         firsts = {case.name: start for case, start in zip(cases, starts, strict=False)}
         subjects = {name: number for number, name in enumerate(sorted({case.subject for case in cases}))}
 
+        inherited = self.run.cohort.inherited
+
         def prepare(sweep: list[Case]) -> tuple[list[Example], Contours]:
-            files, own = read_sweep(sweep, settings.sweep), []
-            for file in files:
-                numbers = firsts[file.case.name], subjects[file.case.subject]
-                mask = self.run.cohort.inherited.added_to(file.image, file.mask)
-                own += examples_of(file.image, mask, *numbers, settings, self.run.record.specification)
+            files, own = read_sweep(sweep, settings.sweep), list[Example]()
+            images, masks = [one.image for one in files], [inherited.added_to(one.image, one.mask) for one in files]
+            if len(joined(masks)) == 1:
+                images, masks = joined(images), joined(masks)
+            for image, mask in zip(images, masks, strict=True):
+                numbers = firsts[sweep[0].name] + len(own), subjects[sweep[0].subject]
+                own += examples_of(image, mask, *numbers, settings, self.run.record.specification)
             return own, _contours([file.mask for file in files])
 
         def examples() -> Iterator[Example]:

@@ -41,7 +41,7 @@ class SweepFile:
 
 def read_sweep(sweep: Sequence[Case], direction: Sweep) -> list[SweepFile]:
     """Reads a sweep's scans and masks, and turns them upright."""
-    scans = [read_scan(case) for case in sweep]
+    scans, direction = [read_scan(case) for case in sweep], "base_first" if sweep[0].frames else direction
     return [
         SweepFile(case, upright(scan, direction), upright(read_mask(case, scan.grid), direction), scan.grid)
         for case, scan in zip(sweep, scans, strict=True)

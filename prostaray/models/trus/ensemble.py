@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.regions import sections
 from prostaray.models.trus.cnn import probabilities
 from prostaray.models.trus.settings import Network
-from prostaray.models.trus.slices import window, working_pixels
+from prostaray.models.trus.slices import joined, window, working_pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,11 @@ class Ensemble:
 
     def predict(self, images: Sequence[Image], is_sweep: bool) -> list[list[Prediction]]:
         """By image and slice. Images are upright; with `is_sweep` they are one sweep's parts, from the base."""
-        predictions = [self._predict(image) for image in images]
-        groups = [predictions] if is_sweep else [[one] for one in predictions]
-        return [part for group in groups for part in _with_sections(group)]
+        groups = [joined(images)] if is_sweep else [[image] for image in images]
+        slices = (
+            one for group in groups for one in _with_sections([own for part in group for own in self._predict(part)])
+        )
+        return [list(islice(slices, len(image.voxels))) for image in images]
 
     @torch.inference_mode()
     def _predict(self, image: Image) -> list[Prediction]:
@@ -100,9 +103,8 @@ def _in_main_body(probability: np.ndarray) -> np.ndarray:
     return (body | ~strays) & ndimage.binary_dilation(body.any((1, 2)))[:, None, None]
 
 
-def _with_sections(parts: list[list[Prediction]]) -> list[list[Prediction]]:
-    has_gland = np.array([one.probability.max() > 0.5 for part in parts for one in part])
-    if len(has_gland) == 1:
-        return parts
-    names = iter(sections(has_gland))
-    return [[replace(one, section=next(names)) for one in part] for part in parts]
+def _with_sections(slices: list[Prediction]) -> list[Prediction]:
+    if len(slices) == 1:
+        return slices
+    names = sections(np.array([one.probability.max() > 0.5 for one in slices]))
+    return [replace(one, section=name) for one, name in zip(slices, names, strict=True)]

@@ -45,7 +45,8 @@ class TrusSegmenter:
     ) -> list[Segmentation]:
         """Segments each image, or with `positions_mm` all as one sweep."""
         order = np.arange(len(images)) if positions_mm is None else np.argsort(positions_mm, kind="stable")
-        views = [upright(images[index], self.settings.sweep) for index in order]
+        direction = self.settings.sweep if positions_mm is None else "base_first"
+        views = [upright(images[index], direction) for index in order]
         predictions = self.ensemble.predict(views, is_sweep=positions_mm is not None)
         # In a sweep that shows a gland, a slice beyond it is rightly empty.
         gland_elsewhere = positions_mm is not None and any(one.section for part in predictions for one in part)

@@ -1,7 +1,7 @@
 """Slices as the networks see them: upright, with square pixels of the model's size, and on a common grey scale."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -31,6 +31,16 @@ def upright(image: Image, sweep: Sweep = "auto") -> Image:
     if sweep == "apex_first":
         axes[:, 0] *= -1
     return image.reordered(axes)
+
+
+def joined(parts: Sequence[Image]) -> list[Image]:
+    """A sweep's upright parts as one stack, if they are alike in size and in their layers."""
+    first = parts[0]
+    if len({(one.grid.shape[1:], *one.grid.spacing_mm[1:].round(4), *one.layers) for one in parts}) > 1:
+        return list(parts)
+    voxels = np.concatenate([one.voxels for one in parts])
+    layers = {name: np.concatenate([one.layers[name] for one in parts]) for name in first.layers}
+    return [Image(voxels, replace(first.grid, shape=voxels.shape), layers)]
 
 
 def _extent_mm(image: Image) -> np.ndarray:

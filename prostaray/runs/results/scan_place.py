@@ -19,8 +19,16 @@ class ChannelPlace(BaseModel):
     volume: int | None
 
 
+class FramePlace(BaseModel):
+    """One image of a sweep."""
+
+    image: str
+    position_mm: float | None
+    spacing_mm: tuple[float, ...] | None
+
+
 class ScanPlace(BaseModel):
-    """Paths are quoted, as not every file's name is text. Files and channels are relative to the scan's folder."""
+    """Paths are quoted, as not every file's name is text. Further files are relative to the scan's folder."""
 
     image: str
     from_results: str  # the same, relative to the output folder, in case that both are moved
@@ -31,6 +39,7 @@ class ScanPlace(BaseModel):
     spacing_mm: tuple[float, ...] | None = None
     channel: int | None = None
     position_mm: float | None = None
+    frames: list[FramePlace] = []
 
     @staticmethod
     def of(case: Case, files: list[Location], channels: tuple[Channel, ...], results: Location) -> "ScanPlace":
@@ -50,6 +59,10 @@ class ScanPlace(BaseModel):
             spacing_mm=case.spacing_mm,
             channel=case.channel,
             position_mm=case.position_mm,
+            frames=[
+                FramePlace(image=_quoted(own.image, home), position_mm=own.position_mm, spacing_mm=own.spacing_mm)
+                for own in case.frames
+            ],
         )
 
     def places(self, results: Location) -> list[Location]:
@@ -71,7 +84,7 @@ class ScanPlace(BaseModel):
 
         files = tuple(map(beside, self.dicom_files))
         files = files if all(file.exists() for file in files[:1]) else ()
-        return Case(
+        case = Case(
             name,
             "",
             image,
@@ -85,6 +98,8 @@ class ScanPlace(BaseModel):
             channel=self.channel,
             position_mm=self.position_mm,
         )
+        frames = (replace(case, **own.model_dump() | {"image": beside(own.image)}) for own in self.frames)
+        return replace(case, frames=tuple(frames), position_mm=None) if self.frames else case
 
 
 def _quoted(file: Location, start: Location | None = None) -> str:

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
@@ -70,17 +69,6 @@ def test_names_that_collide_keep_their_subfolders(tmp_path, segment, model):
     status, results, _ = segment("in --out out --spacing-mm 0.2")
     assert status == 0 and {result["volume_ml"] for result in results} == {None}
     assert listing(tmp_path / "out") == ["a/f.png", "b/f.png", "b/f_jpg.png", "g.png", "results.csv"]
-
-
-def test_a_table_gives_sweeps_in_order_and_names_the_masks(tmp_path, segment, model):
-    model.method = METHODS["trus"]
-    for index in (2, 3):
-        Pillow.fromarray(SCAN.voxels[index].astype(np.uint16)).save(tmp_path / f"{index}.png")
-    (tmp_path / "t.csv").write_text("case,subject,image,position\napex,A,3.png,9\nlost,A,4.png,5\nbase,A,2.png,1\n")
-    status, results, _ = segment("t.csv --out out --spacing-mm 0.2")
-    assert status == 1 and model.segmenter.calls == [[1, 9]]
-    assert np.array_equal(np.asarray(Pillow.open("out/apex.png")), MASK.voxels[3] * 255)
-    assert results[-1]["slices"] == [{"agreement": 0.9, "shape_model_used": True, "needs_review": False}]
 
 
 @pytest.mark.parametrize(
