@@ -1,5 +1,6 @@
 """Prostate segmentation for MR and ultrasound. Research software, not a medical device."""
 
+import sys
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ def __getattr__(name: str) -> Any:
     """Imports a function when it is first used, as torch, Ray and MLflow each take seconds."""
     if name not in _MODULES:
         raise AttributeError(f"module 'prostaray' has no attribute '{name}'")
+    if sys.platform == "win32" and name in ("train", "tune"):
+        return resolve_name("prostaray.distributed:require_ray")
     return globals().setdefault(name, with_python_wording(resolve_name(f"prostaray.jobs.{_MODULES[name]}:{name}")))
 
 

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from tests import trained
 # Ray's workers unpickle what the tests define.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+if sys.platform == "win32":  # these need Ray
+    collect_ignore = ["distributed", "system", "tracking", "jobs/train"]
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from prostaray.cli.options import Cluster, print_summary
+from prostaray.distributed import require_ray
 from prostaray.storage.location import Location
 
 
@@ -15,6 +16,7 @@ def demo(
     address: Cluster = None,
 ) -> None:
     """Train both methods on generated phantoms, and write their reports."""
+    require_ray()
     from prostaray.jobs import demo as job
 
     for folder, summary in job.demo(Location.parse(out), address):

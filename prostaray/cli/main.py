@@ -1,5 +1,6 @@
 """The command line. Only the module of the command that is called gets imported."""
 
+import io
 import signal
 import sys
 from importlib import import_module
@@ -70,6 +71,8 @@ def main() -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, as_ctrl_c)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has a code page that lacks most letters
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     status = run(sys.argv[1:])
     if status == 128 + signal.SIGINT:  # typer's answer to Ctrl-C
         print("Stopped. Run the same command again to go on.", file=sys.stderr)

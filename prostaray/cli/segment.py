@@ -42,6 +42,9 @@ def segment(
             "--identifiers", help="Add the Patient ID, accession number, study date and series UID to results.csv."
         ),
     ] = False,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|cuda[:N]", help="By default a GPU if torch can use it.")
+    ] = None,
     as_json: AsJson = False,
     address: Cluster = None,
     **options: Any,
@@ -51,7 +54,8 @@ def segment(
         "OMP_WAIT_POLICY", "PASSIVE"
     )  # before torch is loaded: on a busy machine, spinning is ruinous
     options |= {"model": model, "format": formats or (), "write": write or (), "maps": maps, "address": address}
-    results = job.segment(inputs, out, identifiers=identifiers, on_result=partial(_print, as_json=as_json), **options)
+    options |= {"identifiers": identifiers, "device": device}
+    results = job.segment(inputs, out, on_result=partial(_print, as_json=as_json), **options)
     if not names_a_file(out) and (table := Location.parse(out) / RESULTS).exists():
         counts = Counter(result.status for result in results)
         flagged = sum(result.needs_review for result in results if not result.error)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from prostaray.cli.options import Cluster, Data, GroupBy, Tolerance, print_summary, reading
+from prostaray.distributed import require_ray
 from prostaray.models.methods import METHODS
 from prostaray.models.settings import Preset
 from prostaray.storage.location import Location
@@ -27,6 +28,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train five cross-validated models, segment every case with a model that never saw it, and report."""
+    require_ray()
     from prostaray.jobs.train import job
 
     options |= {"preset": preset, "config": config, "set": overrides or (), "from_": source, "address": address}

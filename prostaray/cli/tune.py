@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from prostaray.cli.options import Cluster, print_summary
+from prostaray.distributed import require_ray
 from prostaray.storage.location import Location
 
 
@@ -20,6 +21,7 @@ def tune(
     address: Cluster = None,
 ) -> None:
     """Search the thresholds (ultrasound) or the adaptation (MR) again, and update the run's model, masks and report."""
+    require_ray()
     from prostaray.jobs.train import job
 
     summary = job.tune(run, objective=objective, trials=trials, confidence=confidence, data=data, address=address)

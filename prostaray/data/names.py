@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from prostaray.errors import InputError
-from prostaray.storage.location import Location, printable
+from prostaray.storage.location import IS_WINDOWS, Location, printable
 
 MEDICAL_SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")  # read and written
 PAIR_SUFFIXES = (".hdr", ".hdr.gz", ".img", ".img.gz")
@@ -28,6 +28,7 @@ MASK_WORDS = "segmentation|seg|gt|mask|labels?"
 MAP_ENDINGS = ("_probability", "_certainty")
 # File systems allow 255 bytes; the rest is for the suffixes that outputs get.
 MAX_NAME_BYTES = 200
+NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(?= *(\.|$))', re.IGNORECASE)
 
 
 def suffix(name: str, known: tuple[str, ...] = RASTER_SUFFIXES + DICOM_SUFFIXES) -> str:
@@ -37,7 +38,12 @@ def suffix(name: str, known: tuple[str, ...] = RASTER_SUFFIXES + DICOM_SUFFIXES)
 
 def stem(name: str) -> str:
     """The name without its format's extensions, as valid text."""
-    return printable(name[: len(name) - len(suffix(name))])
+    return as_file_name(printable(name[: len(name) - len(suffix(name))]))
+
+
+def as_file_name(name: str) -> str:
+    """On Windows, what a file's name cannot have there is written as in a URL: a:b is a%3Ab, and NUL is NU%4C."""
+    return NOT_ON_WINDOWS.sub(lambda found: f"{found[0][:-1]}%{ord(found[0][-1]):02X}", name) if IS_WINDOWS else name
 
 
 def case_name(file_name: str) -> str:
@@ -82,13 +88,15 @@ def is_named_as_map(location: Location) -> bool:
 
 def relative_path(location: Location, folder: Location) -> str:
     """The path from a folder to a location within it, as valid text."""
-    return printable(location.path[len(folder.path) :].lstrip("/"))
+    # Files on two drives or stores have no folder in common.
+    below = location.path[len(folder.path) :] if is_within(location, folder) else location.path.replace(":", "", 1)
+    return printable(below.lstrip("/"))
 
 
 def common_folder(files: Iterable[Location]) -> Location:
     """The deepest folder that holds all the files."""
     first, *others = sorted({file.parent for file in files})
-    while first.path.strip("/") and not all(is_within(other, first) for other in others):
+    while first != first.parent and not all(is_within(other, first) for other in others):
         first = first.parent
     return first
 

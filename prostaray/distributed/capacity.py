@@ -2,15 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 import ray
 import yaml
 
-HEAD = "node:__internal_head__"
+from prostaray.distributed.cluster import OWN_LABEL
+from prostaray.distributed.private import HEAD, kuberay_config
+
+if TYPE_CHECKING:
+    from prostaray.runs.config import ClusterSettings
+
 POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 Resources = Mapping[str, float]
 AutoscalerConfig = Mapping[str, Any]  # as in cluster.yaml
@@ -23,6 +29,7 @@ class Capacity:
     cpus: int
     gpus: int
     node_cpus: int  # of the largest machine
+    gpu_problem: str | None = field(default=None, compare=False)  # why some that Ray counts do not count here
 
     @staticmethod
     def of(running: Sequence[Resources], config: AutoscalerConfig | None) -> "Capacity":
@@ -46,16 +53,32 @@ class Capacity:
         return Capacity(most("CPU"), most("GPU"), int(largest))
 
 
-def capacity(autoscaled: bool = True) -> Capacity:
-    """What the connected cluster offers. Without `autoscaled`, only its running nodes count."""
-    running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def capacity(settings: "ClusterSettings | None" = None, autoscaled: bool = True) -> Capacity:
+    """What the connected cluster offers. Without `autoscaled`, only its running nodes count.
+
+    With a run's `settings`, the GPUs of running nodes are tried, and what the user has stated stands.
+    """
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    running, problems = [dict(node["Resources"]) for node in nodes], []
+    for node, resources in zip(nodes, running, strict=True):
+        if settings and settings.use_gpus is not False and resources.get("GPU"):
+            from prostaray.distributed.gpus import problem_on  # brings in torch
+
+            if problem := problem_on(node["NodeID"]):
+                problems.append(problem)
+                del resources["GPU"]
+    may_grow = autoscaled and not any(OWN_LABEL in node["Labels"] for node in nodes)
+    found = Capacity.of(running, _config_on_head() if may_grow else None)
+    stated = {"cpus": settings.cpus, "gpus": settings.gpus} if settings and may_grow else {}
+    stated = {name: count for name, count in stated.items() if count is not None}
+    return replace(found, **stated, gpu_problem=next(iter(problems), None))  # type: ignore[arg-type]
+
+
+def _config_on_head() -> AutoscalerConfig | None:
     session = ray.get_runtime_context().get_session_name()
-    if not autoscaled or ray._private.worker.global_worker.node.head:  # or this process started the cluster
-        return Capacity.of(running, None)
     if driver_is_on_head():
-        return Capacity.of(running, autoscaler_config(session))
-    on_head = ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler_config)
-    return Capacity.of(running, ray.get(on_head.remote(session)))
+        return autoscaler_config(session)
+    return ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler_config).remote(session))
 
 
 def driver_is_on_head() -> bool:
@@ -70,15 +93,7 @@ def autoscaler_config(session: str) -> AutoscalerConfig | None:
         options = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
         if session in options.get("--logs-dir", "") and (file := options.get("--autoscaling-config")):
             return yaml.safe_load(Path(process.info["cwd"] or "", os.path.expanduser(file)).read_bytes())
-    return _kuberay_config(name) if (name := os.environ.get("RAY_CLUSTER_NAME")) else None
-
-
-def _kuberay_config(name: str) -> AutoscalerConfig | None:
-    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
-    from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
-
-    try:
-        cluster = KubernetesHttpApiClient(POD_NAMESPACE.read_text().strip()).get(f"rayclusters/{name}")
-    except OSError:  # KubeRay lets the head read it only where it autoscales
-        return None
-    return _derive_autoscaling_config_from_ray_cr(cluster) if cluster["spec"].get("enableInTreeAutoscaling") else None
+    if name := os.environ.get("RAY_CLUSTER_NAME"):
+        with suppress(OSError):  # KubeRay lets the head read it only where it autoscales
+            return kuberay_config(POD_NAMESPACE.read_text().strip(), name)
+    return None

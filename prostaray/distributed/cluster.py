@@ -10,29 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
-from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from prostaray.distributed import in_ray_job, usable_cores
+from prostaray.distributed import in_ray_job
+from prostaray.distributed.limits import allowed_cores, allowed_memory_bytes
+from prostaray.distributed.private import one_machine_options
 from prostaray.distributed.scratch import scratch_folder
 from prostaray.errors import InputError
 from prostaray.library_settings import environment
 
 OBJECT_STORE_SHARE = 0.3
-_SYSTEM_CONFIG = {
-    # Examples that fill the store stay in use, so what does not fit goes to disk at once, not after a wait for room.
-    "oom_grace_period_s": 0,
-    # Nobody reads a private cluster's metrics and events, and one machine has no news for others.
-    "enable_metrics_collection": False,
-    "event_stats": False,
-    "task_events_report_interval_ms": 0,
-    "io_context_event_loop_lag_collection_interval_ms": -1,
-    "raylet_report_resources_period_milliseconds": 1000,
-    "raylet_check_gc_period_milliseconds": 1000,
-    "memory_monitor_refresh_ms": 1000,
-}
+OWN_LABEL = "prostaray/own"  # on the one node of a cluster that we start
 
 
 @contextmanager
@@ -63,19 +52,16 @@ def own_cluster(**options: Any) -> Iterator[None]:
         # A head asks three cloud metadata addresses who it is, unless its home holds this file.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-        os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-        ray_constants.ENABLE_RAY_CLUSTER = False
         # Workers get the real home back, for the credentials in it.
         worker_environment = {"env_vars": {"HOME": str(Path.home())}}
-        options = {"num_cpus": _cores(), "object_store_memory": int(_memory() * OBJECT_STORE_SHARE)} | options
+        sizes = {"num_cpus": allowed_cores(), "object_store_memory": int(allowed_memory_bytes() * OBJECT_STORE_SHARE)}
+        options = sizes | one_machine_options(folder) | {"labels": {OWN_LABEL: "yes"}} | options
         try:
             with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
                 _init(
                     "local",
                     include_dashboard=False,
-                    _temp_dir=folder,
                     runtime_env=worker_environment,
-                    _system_config=_SYSTEM_CONFIG,
                     **options,
                 )
             yield
@@ -89,22 +75,6 @@ def _init(address: str, **options: Any) -> None:
     ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
     if signal.getsignal(signal.SIGTERM) is not handler:
         signal.signal(signal.SIGTERM, handler)
-
-
-def _cores() -> int:
-    """Ray reads a container's quota, but not the affinity mask that Slurm and taskset set."""
-    return max(1, min(usable_cores(), int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True))))
-
-
-def _memory() -> int:
-    """Ray reads a container's limit, but not that of a control group below the root, which Slurm sets."""
-    limits = [psutil.virtual_memory().total, ray._common.utils.get_system_memory()]
-    membership = Path("/proc/self/cgroup")
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        group = Path("/sys/fs/cgroup", line.rpartition(":")[2].lstrip("/"))
-        files = [folder / "memory.max" for folder in (group, *group.parents)]
-        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
-    return min(limits)
 
 
 def beside_driver() -> NodeAffinitySchedulingStrategy:

@@ -12,11 +12,11 @@ import numpy as np
 import ray
 import ray.data
 import torch
-from ray.data._internal.stats import get_or_create_stats_actor
 
 from prostaray.distributed.cluster import no_other_gpu_node
+from prostaray.distributed.gpus import reserved_device
 from prostaray.geometry.sampling import CPU
-from prostaray.models.hardware import best_device, keep_freed_memory
+from prostaray.models.hardware import keep_freed_memory
 from prostaray.models.stage import Batch
 from prostaray.training.plan import BatchSchedule
 
@@ -71,14 +71,9 @@ def ordered_range(rows: int, blocks: int, nodes: dict[str, str] | None = None) -
     return numbers
 
 
-def start_beside_driver() -> None:
-    """Ray Data's own actor stays for good where it is first used, and would keep a worker from being released."""
-    get_or_create_stats_actor()
-
-
 def _extract(block: Block, order: BatchSchedule, examples: SharedList, first: int) -> Block:
     keep_freed_memory()
-    device = best_device() if ray.get_gpu_ids() else CPU
+    device = reserved_device()
     batches = [order.batch(examples, first + int(index), device) for index in block["id"]]
     return {name: torch.stack([batch[name] for batch in batches]).cpu().numpy() for name in batches[0]}
 

@@ -11,9 +11,10 @@ import ray
 
 from prostaray.distributed.capacity import capacity
 from prostaray.distributed.cluster import beside_driver, nodes_with_cpus
-from prostaray.distributed.datasets import SharedList, start_beside_driver
+from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.mailbox import Mailbox, Update
 from prostaray.distributed.placement import place
+from prostaray.distributed.private import start_data_actor_here
 from prostaray.distributed.worker import FoldActor, FoldTask
 from prostaray.errors import InputError
 from prostaray.runs.checkpoints import Checkpoints
@@ -49,10 +50,10 @@ def train_folds(
     if waiting:
         check_divisible(plans, settings.workers_per_fold)
         # Placed as if none were done, so that a resumed fold has the same threads and so the same rounding.
-        placement = place(len(plans), settings, capacity())
+        placement = place(len(plans), settings, capacity(settings))
         mailbox = Mailbox.options(scheduling_strategy=beside_driver()).remote(saved)  # type: ignore[attr-defined]
         try:
-            start_beside_driver()
+            start_data_actor_here()
             _watch([FoldTask(plan, examples, mailbox, placement, settings) for plan in waiting], receive)
         finally:
             ray.kill(mailbox)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from prostaray.distributed import in_ray_job, usable_cores
+from prostaray.distributed import in_ray_job, require_ray, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,6 +41,7 @@ def map_items(
     if not items or not (address or in_ray_job() or ("ray" in sys.modules and sys.modules["ray"].is_initialized())):
         yield from (without_ray if len(items) > 1 else map)(function, items)
         return
+    require_ray()
     import ray
 
     from prostaray.distributed.capacity import capacity

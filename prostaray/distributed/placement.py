@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from prostaray.distributed.capacity import Capacity
 from prostaray.errors import InputError
+from prostaray.models.hardware import GPU_CURE
 from prostaray.runs.config import ClusterSettings
 
 MAX_THREADS = 8  # the networks are too small to use more
@@ -26,8 +27,11 @@ def place(folds: int, settings: ClusterSettings, capacity: Capacity) -> Placemen
     on_gpus = capacity.gpus > 0 if settings.use_gpus is None else settings.use_gpus
     if not capacity.cpus:
         raise InputError(
-            "The cluster has no CPU for Ray Data and cannot start one. Add a worker, or give the head CPUs."
+            "The cluster has no CPU for Ray Data and cannot start one. Add a worker, or give the head CPUs. "
+            "If an autoscaler will add them, say how many: --set cluster.cpus=N --set cluster.gpus=N."
         )
+    if on_gpus and capacity.gpus < workers and capacity.gpu_problem:
+        raise InputError(f"torch cannot use the GPU: {capacity.gpu_problem}. {GPU_CURE} Or set cluster.use_gpus=false.")
     if on_gpus and capacity.gpus < workers:
         raise InputError(
             f"A fold needs {workers} GPU(s), and the cluster has or can start {capacity.gpus}. "

@@ -13,10 +13,10 @@ import ray
 import torch
 
 from prostaray.distributed.datasets import SharedList, stream
+from prostaray.distributed.gpus import reserved_device
 from prostaray.distributed.mailbox import Update
 from prostaray.distributed.placement import Placement
-from prostaray.geometry.sampling import CPU
-from prostaray.models.hardware import best_device, resolve_precision
+from prostaray.models.hardware import resolve_precision
 from prostaray.models.stage import Batch
 from prostaray.runs.config import ClusterSettings
 from prostaray.training.loop import TrainingContext, train
@@ -96,7 +96,7 @@ class FoldActor:
 
     def train(self, task: FoldTask) -> None:
         """Runs the loop in this actor."""
-        _train(task, best_device() if task.placement.gpus else CPU)
+        _train(task, reserved_device())
 
     def train_on_workers(self, task: FoldTask) -> None:
         """Runs the loop on Ray Train workers, which share each batch."""

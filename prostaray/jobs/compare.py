@@ -14,7 +14,7 @@ from prostaray.jobs.evaluate.scoring import findings_of, score_pairs
 from prostaray.progress import listed
 from prostaray.runs.stored import COMPARISON, kind_of, require_free, write_stored
 from prostaray.runs.summary import read_summary
-from prostaray.storage.location import Address, Location
+from prostaray.storage.location import Address, Location, printable
 
 TABLE, PAGE = "comparison.csv", "comparison.html"
 DOUBTS = {
@@ -73,7 +73,7 @@ def _read(folder: Location, reference: Address | None, options: ReadOptions) -> 
 
 def _names(folders: list[Location]) -> list[str]:
     """The shortest ends of the paths that tell them apart."""
-    paths = [str(folder).split("/") for folder in folders]
+    paths = [printable(folder.path).split("/") for folder in folders]
     ends = (["/".join(path[-depth:]) for path in paths] for depth in range(1, max(map(len, paths)) + 1))
     return next((names for names in ends if len(set(names)) == len(names)), [repr(folder) for folder in folders])
 

@@ -15,6 +15,7 @@ from prostaray.data.options import Reading, ReadOptions
 from prostaray.errors import InputError, with_python_wording
 from prostaray.jobs.selection import Selection
 from prostaray.models.segmentation import Segmentation
+from prostaray.progress import say
 from prostaray.storage.location import Address, Location
 
 if TYPE_CHECKING:
@@ -66,9 +67,21 @@ class LoadedModel:
         return repr(self.model)
 
 
-def load(model: Address | None = None) -> LoadedModel:
+def load(model: Address | None = None, *, device: str | None = None) -> LoadedModel:
     """Opens a run folder, a model file or an MLflow address. Without one, the packaged MR model."""
-    return LoadedModel(open_model(model))
+    return LoadedModel(placed_on(open_model(model), device))
+
+
+def placed_on(model: "Model", device: str | None) -> "Model":
+    """The model, to segment on this device. Says so where that will be the CPU beside a GPU."""
+    from prostaray.models.hardware import best_device, unused_gpu
+
+    if device and device != model.device:
+        best_device(device)  # refuses what cannot be used
+        model = replace(model, device=device)
+    if (problem := unused_gpu()) and model.device == "auto":
+        say(f"Segmenting on the CPU, since torch cannot use the GPU: {problem}.")
+    return model
 
 
 def read(path: Address, **reading: Unpack[Reading]) -> sitk.Image:

@@ -33,6 +33,8 @@ class ClusterSettings(Settings):
 
     workers_per_fold: int = bounded(1, ge=1)  # above one, Ray Train spreads each batch over them
     use_gpus: bool | None = None  # if unset, whenever the cluster has or can start one
+    cpus: int | None = bounded(None, ge=1)  # the most that an autoscaler will start, where that cannot be read
+    gpus: int | None = bounded(None, ge=0)
     extract_gpu_share: float = bounded(0.0, ge=0, le=0.5)  # of each worker's GPU, for Ray Data
     checkpoint_seconds: float = bounded(30.0, ge=0)
 

@@ -49,6 +49,7 @@ class Model:
     members: Sequence[Weights]  # one a fold
     shared: Weights = field(default_factory=dict)
     trained_on: frozenset[str] = frozenset()  # Image.digest of every scan that it was fitted or tuned on
+    device: str = "auto"  # where it segments. This is not stored
 
     @property
     def method(self) -> Method:
@@ -57,9 +58,11 @@ class Model:
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        """The networks, built on this machine's best device."""
+        """The networks, built on its device."""
         keep_freed_memory()
-        return self.method.segmenter(self.settings, self.specification, self.members, self.shared, best_device())
+        return self.method.segmenter(
+            self.settings, self.specification, self.members, self.shared, best_device(self.device)
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -3,20 +3,24 @@
 import io
 import os
 import posixpath
+import re
 import shutil
 import tempfile
+import time
 import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from prostaray.errors import InputError
 
 Address = str | os.PathLike  # a path, or an address such as s3://bucket/folder
+T = TypeVar("T")
+IS_WINDOWS, WAITS_S = os.name == "nt", (0.01, 0.03, 0.1, 0.3, 1)
 PARTIAL_PREFIX = ".partial-"
 REMOTE_BUFFER_BYTES, HEADER_BYTES = 1 << 20, 1 << 13
 
@@ -25,7 +29,7 @@ REMOTE_BUFFER_BYTES, HEADER_BYTES = 1 << 20, 1 << 13
 class Location:
     """The place of a file or folder."""
 
-    path: str
+    path: str  # with forward slashes, on Windows too
     scheme: str = ""  # empty for the local disk
     query: str = ""
     member: str = ""  # of the zip archive at `path`, which acts as one flat folder and is only ever read
@@ -35,18 +39,21 @@ class Location:
         """Takes a local path, or an address such as s3://bucket/folder."""
         scheme, separator, rest = os.fspath(address).partition("://")
         if not separator or scheme == "file":
-            return Location(os.path.abspath(os.path.expanduser(rest if separator else scheme)))
+            path = os.path.expanduser(rest if separator else scheme)
+            return Location(_slashed(os.path.abspath(re.sub(r"^/(?=.:)", "", path) if IS_WINDOWS else path)))
         path, _, query = rest.partition("?")
+        if ":" in path.partition("/")[0].rpartition("@")[0]:
+            raise InputError(f"Leave the credentials out of the {scheme}:// address, and set them in the environment.")
         return Location(path.rstrip("/"), scheme, query)
 
     def __str__(self) -> str:
         path = printable(f"{self.path}/{self.member}" if self.member else self.path)
-        return f"{self.scheme}://{path}" if self.scheme else path
+        return f"{self.scheme}://{path}" if self.scheme else path.replace("/", os.sep)
 
     def __truediv__(self, relative: str) -> "Location":
-        if "://" in relative or posixpath.isabs(relative):
+        if "://" in relative or os.path.isabs(relative):
             return Location.parse(relative)
-        return self._at(posixpath.normpath(posixpath.join(self.path, relative)))
+        return self._at(self._paths.normpath(self._paths.join(self.path, relative)))
 
     @property
     def address(self) -> str:
@@ -71,7 +78,7 @@ class Location:
     @property
     def parent(self) -> "Location":
         """The folder or archive that holds it."""
-        return self._at(self.path if self.member else posixpath.dirname(self.path))
+        return self._at(self.path if self.member else self._paths.dirname(self.path))
 
     def exists(self) -> bool:
         """Whether it is there. A link that leads nowhere is not."""
@@ -94,7 +101,7 @@ class Location:
     def change_mark(self) -> tuple[int, ...] | None:
         """As `stamp`, but it also changes where a copy that keeps its source's time has replaced a local file."""
         stamp = self.stamp()
-        return (*stamp, os.stat(self.path).st_ctime_ns) if stamp and self.is_local else stamp
+        return (*stamp, (stat := os.stat(self.path)).st_ctime_ns, stat.st_ino) if stamp and self.is_local else stamp
 
     def children(self) -> list["Location"]:
         """The files and folders directly in this folder."""
@@ -114,13 +121,13 @@ class Location:
         if self.member:
             return _archive(self.parent, self.stamp()).open(self.member)
         if self.is_local:
-            return open(self.path, "rb")
-        return _RemoteFile(self._system.open_input_file(self.path), ahead)
+            return _patiently(lambda: open(self.path, "rb"))
+        return _RemoteFile(self._system.open_input_file(self._inner), ahead)
 
     def read_bytes(self) -> bytes:
         """Reads the whole file."""
         is_remote = self.scheme and not self.member
-        with self._system.open_input_stream(self.path, compression=None) if is_remote else self.open() as stream:
+        with self._system.open_input_stream(self._inner, compression=None) if is_remote else self.open() as stream:
             return stream.read()
 
     def write_bytes(self, content: bytes) -> None:
@@ -135,20 +142,20 @@ class Location:
     def delete(self) -> None:
         """Deletes the file, or the folder with all in it, if it is there."""
         if self.is_folder():
-            (shutil.rmtree if self.is_local else self._system.delete_dir)(self.path)
+            (shutil.rmtree if self.is_local else self._system.delete_dir)(self._inner)
         elif self.exists():
-            (os.remove if self.is_local else self._system.delete_file)(self.path)
+            (os.remove if self.is_local else self._system.delete_file)(self._inner)
 
     def delete_partial_files(self) -> None:
         """Deletes what killed writers left below this folder. Only for the folder's sole writer to call."""
         for leftover in list(Path(self.path).rglob(f"{PARTIAL_PREFIX}*")) if self.is_local else []:
-            Location(str(leftover)).delete()
+            Location.parse(leftover).delete()
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """A local path with this name. When the block ends well, it and any file written beside it take their place."""
         folder = Path(self.parent.path) if self.is_local else Path(tempfile.gettempdir())
-        staging = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}"
+        staging = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}"
         try:
             staging.mkdir(parents=True)
             yield staging / self.name
@@ -157,8 +164,8 @@ class Location:
                 (self.parent / path.name)._take(path)
         except OSError as error:
             raise InputError(
-                f"Cannot write {self}: {error.strerror or error}. Free some space or check the permissions, "
-                "then run the same command again."
+                f"Cannot write {self}: {error.strerror or error}. Free some space, check the permissions or close it "
+                "in other programs, then run the same command again."
             ) from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -167,13 +174,13 @@ class Location:
         if self.is_local:
             with path.open("r+b") as written:
                 os.fsync(written.fileno())
-            path.replace(self.path)
+            _patiently(lambda: path.replace(self.path))
         else:
-            with self._system.open_output_stream(self.path, compression=None) as stream:
+            with self._system.open_output_stream(self._inner, compression=None) as stream:
                 stream.write(path.read_bytes())
 
     def _at(self, path: str) -> "Location":
-        return Location(path, self.scheme, self.query)
+        return Location(path if self.scheme else _slashed(path), self.scheme, self.query)
 
     def _list(self, recursive: bool) -> Iterator[tuple[str, bool]]:
         """Each path, and whether it is a folder."""
@@ -182,15 +189,30 @@ class Location:
             return _walk(self.path, recursive) if self.is_folder() else iter(())
         from pyarrow import fs
 
-        found = self._system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive))
-        return ((info.path, not info.is_file) for info in found if PARTIAL_PREFIX not in info.path[len(self.path) :])
+        found = self._system.get_file_info(fs.FileSelector(own := self._inner, True, recursive))
+        below = ((info.path[len(own) :].lstrip("/"), not info.is_file) for info in found)
+        return ((f"{self.path}/{path}", is_folder) for path, is_folder in below if PARTIAL_PREFIX not in path)
 
     def _info(self) -> Any:
-        return self._system.get_file_info(self.path)
+        return self._system.get_file_info(self._inner)
 
     @property
     def _system(self) -> Any:
-        return _file_system(self.scheme, self.path.partition("/")[0], self.query)
+        return _file_system(self.scheme, self.path.partition("/")[0], self.query)[0]
+
+    @property
+    def _inner(self) -> str:
+        """The path as its file system knows it. Of abfs://CONTAINER@ACCOUNT/a, that is CONTAINER/a."""
+        host, _, rest = self.path.partition("/")
+        return (
+            posixpath.join(_file_system(self.scheme, host, self.query)[1], rest).rstrip("/")
+            if self.scheme
+            else self.path
+        )
+
+    @property
+    def _paths(self) -> Any:
+        return posixpath if self.scheme else os.path
 
 
 class _RemoteFile(io.BufferedReader):
@@ -202,6 +224,24 @@ def printable(name: str) -> str:
     if name.isascii():
         return name
     return "".join(f"%{ord(letter) & 0xFF:02X}" if "\udc80" <= letter <= "\udcff" else letter for letter in name)
+
+
+def last_part(path: str) -> str:
+    """The file's name in a path that was written on any system."""
+    return re.split(r"[/\\]" if re.match(r"[A-Za-z]:\\|\\\\", path) else "/", path)[-1]
+
+
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")
+
+
+def _patiently(action: Callable[[], T]) -> T:
+    """Windows cannot replace a file while another thread or a virus scanner reads it, nor open it meanwhile."""
+    for wait_s in WAITS_S if IS_WINDOWS else ():
+        with suppress(PermissionError):
+            return action()
+        time.sleep(wait_s)
+    return action()
 
 
 def _walk(folder: str, recursive: bool, above: frozenset[str] = frozenset()) -> Iterator[tuple[str, bool]]:
@@ -226,6 +266,6 @@ def _file_system(scheme: str, bucket: str, query: str) -> Any:
     from pyarrow import fs
 
     try:
-        return fs.FileSystem.from_uri(f"{scheme}://{bucket}?{query}")[0]
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}/?{query}")
     except (ValueError, OSError) as error:
         raise InputError(f"Cannot open {scheme}://{bucket}: {error}. Check the address and credentials.") from error

@@ -35,7 +35,7 @@ LIBRARIES = (
 def save_model(model_folder: Location, target: Location) -> None:
     """A pyfunc model with this package's source inside, so that it runs where prostaray is not installed."""
     with tempfile.TemporaryDirectory() as scratch:
-        ensemble = Location(scratch) / ENSEMBLE
+        ensemble = Location.parse(scratch) / ENSEMBLE
         for file in model_folder.files():
             (ensemble / file.name).write_bytes(file.read_bytes())
         source = shutil.copytree(

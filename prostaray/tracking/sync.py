@@ -2,65 +2,22 @@
 
 import json
 import tempfile
-import threading
 import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, LoggedModelStatus, Metric, Param, Run, RunTag
 
-from prostaray.progress import say
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Location
+from prostaray.tracking import IDENTITY
 from prostaray.tracking.contents import PARENT, Contents, contents_of
 from prostaray.tracking.model import save_model
 from prostaray.tracking.privacy import shareable
-from prostaray.tracking.store import Store, quiet_mlflow, without_passwords
+from prostaray.tracking.store import Store
 
-IDENTITY = "mlflow/record.json"  # holds the id that tags the folder's MLflow runs, to find them again
 RECORD_TAG, PART_TAG, DIGEST_TAG = "prostaray.record", "prostaray.part", "prostaray.digest"
 RESULT_FILES = ("config.json", "metrics.csv", "metrics.parquet", "slices.csv", "summary.json", "report.html")
-EVERY_S, CLOSING_WAIT_S = 10.0, 120.0
-INTERRUPTED_WAIT_S = 5.0  # a spot machine gives little notice
-
-
-@contextmanager
-def tracking(folder: Location, send_pictures: bool = False) -> Iterator[None]:
-    """Synchronises from a thread while the block runs, and once more at its end. No failure stops the work."""
-    status, closing, failures = "RUNNING", threading.Event(), [False]
-
-    def keep_synchronising() -> None:
-        while True:
-            is_last = closing.is_set()
-            try:
-                synchronise(folder, store, status, send_pictures)
-                failures.append(False)
-            except Exception as error:
-                if not failures[-1]:
-                    say(f"Warning: cannot log to MLflow; the work goes on. {without_passwords(error)}")
-                failures.append(True)
-            if is_last:
-                return
-            closing.wait(EVERY_S)
-
-    if not (folder / IDENTITY).exists():
-        (folder / IDENTITY).write_text(json.dumps({"id": uuid.uuid4().hex}))
-    with quiet_mlflow(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        store, thread = Store(folder, scratch), threading.Thread(target=keep_synchronising, name="mlflow", daemon=True)
-        thread.start()
-        try:
-            yield
-        except BaseException as error:
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            raise
-        finally:
-            closing.set()
-            thread.join(INTERRUPTED_WAIT_S if status == "KILLED" else CLOSING_WAIT_S)
-            if thread.is_alive() or failures[-1]:
-                say("Warning: MLflow's record is incomplete. Run the same command again to complete it.")
 
 
 def synchronise(folder: Location, store: Store, status: str, send_pictures: bool) -> None:
@@ -110,8 +67,10 @@ def _send_files(store: Store, run: Run, folder: Location, with_pictures: bool) -
         content = shareable(folder / name) if (folder / name).exists() else None
         if content and run.data.tags.get(f"{DIGEST_TAG}.{name}") != digest(content):
             with tempfile.TemporaryDirectory() as files:
-                (Location(files) / name).write_bytes(content)
-                store.put(Location(files), run.info.artifact_uri, partial(store.client.log_artifacts, run.info.run_id))
+                (Location.parse(files) / name).write_bytes(content)
+                store.put(
+                    Location.parse(files), run.info.artifact_uri, partial(store.client.log_artifacts, run.info.run_id)
+                )
             store.client.set_tag(run.info.run_id, f"{DIGEST_TAG}.{name}", digest(content), synchronous=True)
 
 
@@ -126,7 +85,7 @@ def _send_model(store: Store, run: Run, source: Location) -> None:
     else:
         model = client.create_logged_model(run.info.experiment_id, "model", run_id, tags={DIGEST_TAG: own})
     with tempfile.TemporaryDirectory() as scratch:
-        save_model(source, files := Location(scratch) / "model")
+        save_model(source, files := Location.parse(scratch) / "model")
         store.put(files, model.artifact_location, partial(client.log_model_artifacts, model.model_id))
     client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
     outputs = held.model_outputs if (held := client.get_run(run_id).outputs) else []

@@ -14,9 +14,11 @@ from prostaray.distributed.affinity import affinity_actor
 from prostaray.distributed.cluster import own_cluster
 from prostaray.distributed.datasets import SharedList, stream
 from prostaray.distributed.folds import train_folds
+from prostaray.distributed.gpus import SIMULATED
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
 from prostaray.geometry.sampling import CPU
+from prostaray.library_settings import environment
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import preset
 from prostaray.models.trus.sampling import sampling_probabilities
@@ -44,7 +46,7 @@ class SeenEnough(Exception):
 def examples():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as a fold's actor here, so that sums round alike
-    with own_cluster(num_cpus=2, num_gpus=5):
+    with environment({SIMULATED: "1"}), own_cluster(num_cpus=2, num_gpus=5):
         yield SharedList.of(trus_examples(), 16)
     torch.set_num_threads(threads)
 

@@ -33,7 +33,7 @@ class Threshold:
 @pytest.fixture
 def model(monkeypatch, tmp_path):
     model = SimpleNamespace(segmenter=Threshold(), method=METHODS["mr"], specification=MrSpecification())
-    model.fingerprint, model.trained_on = "a", set()
+    model.fingerprint, model.trained_on, model.device = "a", set(), "cpu"
     monkeypatch.setattr("prostaray.jobs.segment.job.open_model", lambda address: model)
     monkeypatch.setattr("prostaray.jobs.segment.job.map_items", lambda function, items, *_: map(function, items))
     monkeypatch.chdir(tmp_path)

@@ -23,6 +23,7 @@ def simulated_cluster_file():
     types[HEAD_TYPE] = types.pop(config["head_node_type"])
     for node in types.values():
         node.pop("docker", None)
+        node.pop("worker_setup_commands", None)
         node["resources"] |= {"CPU": min(node["resources"]["CPU"], 1), "object_store_memory": 500_000_000}
     switches = ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple")
     provider = {"type": "external", "module": "simulated_machines.Provider", "head_node_id": HEAD_ID}
@@ -42,6 +43,7 @@ def autoscaling_cluster(folder):
     shutil.copy(Path(__file__).with_name("simulated_machines.py"), folder)
     simulated = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
     simulated |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), HEAD_ID)
+    simulated["PROSTARAY_SIMULATED_GPUS"] = "1"
     options = ("--num-cpus=0", "--autoscaling-config=cluster.yaml")
     with (
         private_environment() as private,

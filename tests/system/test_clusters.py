@@ -45,6 +45,11 @@ def test_the_cluster_file_passes_rays_schema_and_scales_spot_workers_from_zero(m
     for name in ("gpu", "cpu"):
         node = config["available_node_types"][name]
         assert (node["min_workers"], node["node_config"]["InstanceMarketOptions"]["MarketType"]) == (0, "spot")
+    types = config["available_node_types"]
+    assert all(node["node_config"]["ImageId"].startswith("resolve:ssm:") for node in types.values())
+    # A node type's own commands replace the common ones.
+    assert types["gpu"]["worker_setup_commands"][:-1] == config["setup_commands"][1:]
+    assert "aws.node_provider" in config["head_setup_commands"][-1]
     assert "0.0.0.0" not in json.dumps(config) and "ray-wheels" not in json.dumps(config)
     assert f":{ray.__version__}-" in config["docker"]["image"]
 

@@ -23,10 +23,10 @@ from prostaray.models.methods import METHODS
 from prostaray.runs.run_folder import DataRecord, RunFolder, RunRecord
 from prostaray.storage import location as storage
 from prostaray.storage.location import Location
-from prostaray.tracking import sync
+from prostaray.tracking import background
+from prostaray.tracking.background import tracking
 from prostaray.tracking.model import LIBRARIES, fetch_model
 from prostaray.tracking.store import sqlite_uri
-from prostaray.tracking.sync import tracking
 from prostaray.training.state import State
 from tests.clusters import ROOT
 from tests.evaluation.scored import shifted_score
@@ -134,7 +134,7 @@ def assert_complete(client):
 
 
 def test_an_interrupted_run_goes_on_in_the_embedded_store_silently(tmp_path, capfd, monkeypatch):
-    monkeypatch.setattr(sync, "INTERRUPTED_WAIT_S", 60)
+    monkeypatch.setattr(background, "INTERRUPTED_WAIT_S", 60)
     environment, folder = dict(os.environ), record(Location.parse(tmp_path / "run"), finished=False)
     with pytest.raises(KeyboardInterrupt), tracking(folder):
         trained_to(folder, 3)
@@ -238,7 +238,7 @@ def test_pictures_reach_a_server_only_on_request(folder, client, capfd):
 
 
 def test_a_server_that_stops_answering_is_caught_up_when_it_is_back(tmp_path, server, client, monkeypatch, capfd):
-    monkeypatch.setattr(sync, "EVERY_S", 0.2)
+    monkeypatch.setattr(background, "EVERY_S", 0.2)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3")
     with tracking(folder := record(Location.parse(tmp_path / "run"), finished=False)):
         trained_to(folder, 2)

@@ -12,7 +12,15 @@ from typing import Any, get_args
 from zipfile import BadZipFile
 
 from prostaray.data.cases import Case, Channel, Split
-from prostaray.data.names import TABLE_SUFFIXES, case_name, collision_key, is_within, relative_path, suffix
+from prostaray.data.names import (
+    TABLE_SUFFIXES,
+    as_file_name,
+    case_name,
+    collision_key,
+    is_within,
+    relative_path,
+    suffix,
+)
 from prostaray.data.options import parse_labels, parse_spacing
 from prostaray.data.structures import structure_key
 from prostaray.errors import InputError
@@ -95,7 +103,7 @@ def _named(cases: list[Case], unnamed: list[Location], folder: Location) -> list
     counts = Counter(collision_key(case_name(image.name)) for image in unnamed)
     named = []
     for case in cases:
-        name = case.name or case_name(case.image.name)
+        name = as_file_name(case.name) or case_name(case.image.name)
         if not case.name and counts[collision_key(name)] > 1:
             inside = is_within(case.image, folder)
             path = relative_path(case.image, folder) if inside else f"{case.image.parent.name}/{case.image.name}"

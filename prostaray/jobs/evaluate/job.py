@@ -19,7 +19,8 @@ from prostaray.progress import say
 from prostaray.runs.stored import SOURCES, SUMMARY, require_free
 from prostaray.runs.summary import Summary, read_summary
 from prostaray.storage.location import Address, Location
-from prostaray.tracking.sync import IDENTITY, tracking
+from prostaray.tracking import IDENTITY
+from prostaray.tracking.background import tracking
 
 
 def evaluate(

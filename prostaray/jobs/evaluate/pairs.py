@@ -21,7 +21,7 @@ from prostaray.progress import listed
 from prostaray.runs.results.corrections import current
 from prostaray.runs.results.lookup import record_of
 from prostaray.runs.results.records import Slot
-from prostaray.storage.location import Location
+from prostaray.storage.location import Location, last_part
 
 MOST_LABELS = 32  # an image with more values is a scan
 
@@ -191,4 +191,4 @@ def _segment_results(folder: Location) -> dict[str, dict[str, str]]:
         rows = read_csv(table) if table.exists() else []
     except (UnicodeDecodeError, csv.Error):
         return {}  # another tool's
-    return {row["output"].rpartition("/")[2]: row for row in rows if row.get("output")}
+    return {last_part(row["output"]): row for row in rows if row.get("output")}

@@ -41,9 +41,9 @@ def render(
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in files.items():
             try:
-                _write(content, scan, source, Location(scratch) / name)
+                _write(content, scan, source, Location.parse(scratch) / name)
             except InputError as error:
-                errors[name] = str(error).replace(scratch, str(folder))
+                errors[name] = str(error).replace(str(Location.parse(scratch)), str(folder))
         # A header goes after the data that it names.
         paths = sorted(Path(scratch).iterdir(), key=lambda path: path.name in files)
         return {path.name: path.read_bytes() for path in paths}, errors

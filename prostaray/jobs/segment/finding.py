@@ -13,7 +13,7 @@ from prostaray.runs.cache import ResultCache
 from prostaray.runs.results.lookup import all_records, record_of
 from prostaray.runs.results.records import FOLDER
 from prostaray.storage.hashes import digest
-from prostaray.storage.location import Location
+from prostaray.storage.location import Location, printable
 
 FEW_FILES = 200  # these are read again sooner than they are remembered
 
@@ -27,7 +27,9 @@ def scans_to_segment(
     cache = ResultCache(out / FOLDER / "studies", tuple[str, list[Case]])
 
     def remembered(folder: Location, files: list[Location], options: ReadOptions) -> list[Case]:
-        is_plain = folder.is_local and all(file.path == str(file) for file in files)  # JSON holds only valid text
+        is_plain = folder.is_local and all(
+            file.path == printable(file.path) for file in files
+        )  # JSON holds only valid text
         if len(files) < FEW_FILES or not is_plain:
             return studies_among(folder, files, options)
         state = digest(asdict(options), [(file.path, file.change_mark()) for file in files])

@@ -9,7 +9,7 @@ from prostaray.data.cohorts.inputs import without_further_channels
 from prostaray.data.options import Reading, ReadOptions
 from prostaray.distributed.mapping import map_items
 from prostaray.errors import InputError
-from prostaray.jobs.loaded_model import LoadedModel, open_model
+from prostaray.jobs.loaded_model import LoadedModel, open_model, placed_on
 from prostaray.jobs.segment.cores import by_scan
 from prostaray.jobs.segment.finding import scans_to_segment
 from prostaray.jobs.segment.identifiers import identifier_cells
@@ -33,6 +33,7 @@ def segment(
     write: str | Sequence[str] = (),
     maps: bool = False,
     identifiers: bool = False,
+    device: str | None = None,
     address: str | None = None,
     on_result: Callable[[Result], None] | None = None,
     **reading: Unpack[Reading],
@@ -45,7 +46,7 @@ def segment(
     options = ReadOptions.of(**reading)
     to_file, destination = names_a_file(os.fspath(out)), Location.parse(out)
     sources = [Location.parse(source) for source in ([inputs] if isinstance(inputs, Address) else inputs)]
-    loaded = open_model(model)
+    loaded = placed_on(open_model(model), device)
     selection = Selection.of(loaded.specification, write, format, maps)
     if identifiers and to_file:
         raise InputError("--identifiers go into a folder's results.csv. Give --out a folder.")

@@ -37,7 +37,7 @@ from prostaray.runs.summary import Summary, read_summary
 from prostaray.storage.hashes import digest
 from prostaray.storage.location import Address, Location
 from prostaray.storage.locks import locked
-from prostaray.tracking.sync import tracking
+from prostaray.tracking.background import tracking
 
 LIBRARIES = ("torch", "ray", "numpy", "scipy", "SimpleITK", "mlflow")
 NETWORK_DISKS = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "fuse")
@@ -82,7 +82,9 @@ def train(
         require_lock = stack.enter_context(locked(folder.location)) if stored else None
         stack.enter_context(connected(address))
         require_lasting(folder.location)
-        offered = capacity()
+        offered = capacity(settings.cluster)
+        if offered.gpu_problem and not (offered.gpus or settings.cluster.use_gpus):
+            say(f"Training on the CPU, since torch cannot use the GPU: {offered.gpu_problem}.")
         by_hardware: Preset = "gpu" if offered.gpus and settings.cluster.use_gpus is not False else "cpu"
         settings = settings_of(preset := preset or (stored.preset if stored else by_hardware))
         place(settings.folds, settings.cluster, offered)
@@ -117,7 +119,7 @@ def train(
                 settings = replace(settings, group_by=stored.settings.group_by)
             record = stored.model_copy(update={"settings": settings})
             say(f"{folder.location} is finished already." if stored.finished else f"Going on with {folder.location}.")
-        if not record.finished and offered != capacity(autoscaled=False):
+        if not record.finished and offered != capacity(settings.cluster, autoscaled=False):
             say("The autoscaler will start machines, which can take minutes. `ray status` shows what it waits for.")
         folder.location.delete_partial_files()
         folder.write_record(record)

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from prostaray.data import names
 from prostaray.runs.results.records import FOLDER, OUTPUT_SUFFIXES, OutputFile, Record, Result, Slot
-from prostaray.storage.location import Location
+from prostaray.storage.location import Location, last_part
 from prostaray.storage.locks import exclusive
 
 
@@ -41,7 +41,7 @@ def from_receipts(file: Location) -> Record | None:
     try:
         receipt = _receipt(file)
         result, files = Result.model_validate(receipt["result"]), {}
-        outputs = [output.rpartition("/")[2] for output in result.outputs]
+        outputs = [last_part(output) for output in result.outputs]
         for name in [*outputs, *receipt["files"]]:
             if (own := _receipt(file.parent / name)) and own["job"] == receipt["job"]:
                 kind = _kind_of(file.parent / name) if name in outputs else ""

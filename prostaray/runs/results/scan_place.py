@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import replace
+from os.path import splitdrive
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -104,7 +105,7 @@ class ScanPlace(BaseModel):
 
 def _quoted(file: Location, start: Location | None = None) -> str:
     """An address's options are left out, since they may hold credentials. Of a file in an archive, the archive."""
-    is_near = start is not None and start.scheme == file.scheme
+    is_near = start is not None and (start.scheme, splitdrive(start.path)[0]) == (file.scheme, splitdrive(file.path)[0])
     path = posixpath.relpath(f"/{file.path}", f"/{start.path}") if start and is_near else file.path
     return quote(path if is_near or file.is_local else f"{file.scheme}://{path}", safe="/:", errors="surrogateescape")
 

@@ -9,7 +9,7 @@ from prostaray.errors import InputError
 from prostaray.runs.results.corrections import current
 from prostaray.runs.results.lookup import all_records, split_into_series
 from prostaray.runs.results.records import FOLDER, Record, Result, Slot
-from prostaray.storage.location import Location
+from prostaray.storage.location import Location, last_part
 from prostaray.storage.locks import exclusive
 
 RESULTS = "results.csv"
@@ -75,7 +75,7 @@ def _rows(out: Location, cells: Mapping[tuple[str, str], Mapping[str, str]]) -> 
     records = all_records(out)
     earlier = {(row["input"], row["case"]): row for row in read_table(out)}
     # The scans or the folder may have moved since a row was written.
-    by_file = {(row["case"], row.get("output", "").rpartition("/")[2]): key for key, row in earlier.items()}
+    by_file = {(row["case"], last_part(row.get("output", ""))): key for key, row in earlier.items()}
     finished = {record.key for _, record in records if record.files}
     recorded = {record.key for _, record in records}
     split = split_into_series(records)
