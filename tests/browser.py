@@ -6,7 +6,6 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 OFFLINE = "--disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
 
@@ -14,7 +13,7 @@ OFFLINE = "--disable-quic --no-first-run --disable-background-networking --disab
 @contextmanager
 def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE.split())
 
 
@@ -22,7 +21,7 @@ def chromium():
 def review_server(folder, *options):
     """Gives the address that the command prints, and its process."""
     command = [sys.executable, "-m", "prostaray", "review", str(folder), "--no-browser", "--port=0", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().strip(), process
         finally:

@@ -9,6 +9,7 @@ import tempfile
 import time
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -100,8 +101,10 @@ class Location:
 
     def change_mark(self) -> tuple[int, ...] | None:
         """As `stamp`, but it also changes where a copy that keeps its source's time has replaced a local file."""
-        stamp = self.stamp()
-        return (*stamp, (stat := os.stat(self.path)).st_ctime_ns, stat.st_ino) if stamp and self.is_local else stamp
+        if not ((stamp := self.stamp()) and self.is_local):
+            return stamp
+        # On Windows, that third time is the file's creation.
+        return *stamp, zlib.crc32(self.read_bytes()) if IS_WINDOWS else os.stat(self.path).st_ctime_ns
 
     def children(self) -> list["Location"]:
         """The files and folders directly in this folder."""

@@ -1,10 +1,12 @@
 """Small scans and masks with no symmetry, so that any mirror, swap or shift shows."""
 
+import os
 from itertools import permutations, product
 from pathlib import Path
 
 import nibabel
 import numpy as np
+import pytest
 import SimpleITK as sitk
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -18,6 +20,7 @@ from prostaray.storage.location import Location
 ORIENTATIONS = [np.eye(3)[:, order] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 LPS_TO_RAS = np.diag([-1, -1, 1, 1])
 GLAND_LEVEL = 500
+needs_links = pytest.mark.skipif(os.name == "nt", reason="Windows lets only some users make symbolic links")
 
 
 def oblique_grid(seed: int = 0, shape: tuple[int, ...] = (8, 20, 24)) -> Grid:
@@ -87,4 +90,4 @@ def same_points(first: np.ndarray, second: np.ndarray) -> bool:
 
 def listing(folder):
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path) for path in paths if ".prostaray" not in path.parts and path.name != "overview.html")
+    return sorted(path.as_posix() for path in paths if ".prostaray" not in path.parts and path.name != "overview.html")

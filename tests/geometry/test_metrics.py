@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from medpy.metric import binary
 from scipy import ndimage
 
 from prostaray.geometry import metrics
@@ -17,6 +16,7 @@ def ball(radius_mm, spacing_mm, half_mm=24):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_agrees_with_medpy_on_anisotropic_grids(seed):
+    binary = pytest.importorskip("medpy.metric.binary")
     rng = np.random.default_rng(seed)
     shape = (9, 30, 26)[seed % 2 :]
     spacing = rng.uniform(0.3, 4, len(shape))

@@ -1,3 +1,4 @@
+import html
 import json
 
 import numpy as np
@@ -8,13 +9,14 @@ from statsmodels.stats.multitest import multipletests
 from prostaray.cli.main import run
 from prostaray.data.formats.images.writing import write_mask
 from prostaray.data.formats.tables import read_csv
+from prostaray.data.names import as_file_name
 from prostaray.evaluation.comparison import compare_results
 from prostaray.evaluation.results import metrics_rows, write_results
 from prostaray.evaluation.scoring import score_case
 from prostaray.storage.location import Location
 from tests.evaluation.scored import box, case, empty, shifted_score
 
-NAMES = ["[b]<b>", *(f"c{index}" for index in range(1, 12))]
+NAMES = [as_file_name("[b]<b>"), *(f"c{index}" for index in range(1, 12))]
 OLD, NEW = np.array([9, 3, 4, 5, 2, 6, 3, 4, 5, 3, 2, 6]), np.array([0, 1, 2, 1, 2, 3, 4, 1, 1, 2, 1, 1])
 
 
@@ -63,7 +65,7 @@ def test_names_stay_text_in_the_terminal_and_the_files(tmp_path, capsys):
     printed = capsys.readouterr()
     assert NAMES[0] in printed.out and "+0.275" in printed.out
     assert "only new, only old" in printed.err
-    assert "[b]&lt;b&gt;" in (tmp_path / "comparison.html").read_text()
+    assert html.escape(NAMES[0]) in (tmp_path / "comparison.html").read_text("utf-8")
     assert float(read_csv(Location.parse(tmp_path / "comparison.csv"))[0]["difference"]) == pytest.approx(0.275)
 
 

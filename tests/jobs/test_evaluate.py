@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from mlflow import MlflowClient
 
 import prostaray
 from prostaray.cli.main import run
@@ -51,7 +50,7 @@ def dsc(region="whole"):
 
 
 def mlflow_runs(here):
-    client = MlflowClient(f"sqlite:///{here}/out/mlflow/mlflow.db")
+    client = pytest.importorskip("mlflow").MlflowClient(f"sqlite:///{here}/out/mlflow/mlflow.db")
     return client.search_runs([client.get_experiment_by_name("prostaray").experiment_id])
 
 

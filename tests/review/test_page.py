@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from PIL import Image as Picture
-from playwright.sync_api import expect
 from scipy import ndimage
 
 from prostaray.data.formats.tables import read_csv
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
 from prostaray.models.methods import METHODS
 from tests.browser import chromium, review_server
-from tests.clusters import ROOT
 from tests.data.images import ORIENTATIONS, at, oblique_grid, saved
 
 MARKUP = "<img src=x onerror=document.title=1>"
+expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)
 
 
@@ -217,7 +216,7 @@ def test_a_second_tab_is_told_and_shown_what_the_first_did(tab, browser, segment
 
 @pytest.mark.parametrize("method", ["mr", "trus"])
 def test_a_runs_predictions_are_shown_beside_their_references(tab, tmp_path, method):
-    shutil.unpack_archive(ROOT / "tests/stored/format-1.tar.xz", tmp_path, filter="data")
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/format-1.tar.xz", tmp_path, filter="data")
     rows = [row for row in read_csv(at(tmp_path / method / "metrics.csv")) if row["region"] == "whole"]
     with review_server(tmp_path / method, f"--scans={tmp_path}/data/{method}.csv") as (address, _):
         tab.goto(address)

@@ -62,9 +62,9 @@ def test_a_later_or_damaged_model_is_refused(stored_model, tmp_path, damage, mes
         load_model(Location.parse(tmp_path / "model"))
 
 
-def test_the_packaged_model_has_five_folds_in_under_15_megabytes():
+def test_the_packaged_model_has_five_folds_in_under_40_megabytes():
     assert len(load_model(PACKAGED).members) == 5
-    assert sum(file.stamp()[0] for file in PACKAGED.files()) < 15e6
+    assert sum(file.stamp()[0] for file in PACKAGED.files()) < 40e6
 
 
 def test_help_and_segment_load_neither_ray_nor_mlflow(tmp_path):

@@ -201,7 +201,7 @@ def test_a_failed_upload_leaves_every_run_finished_with_its_figures(folder, clie
 def test_a_folder_in_an_object_store_holds_its_own_mlflow_store(tmp_path, monkeypatch):
     bucket = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
     local = finished(Location.parse(tmp_path / "bucket/run"))
-    monkeypatch.setattr(storage, "_file_system", lambda scheme, *_: bucket if scheme else fs.LocalFileSystem())
+    monkeypatch.setattr(storage, "_file_system", lambda _, name, __: (bucket, name))
     monkeypatch.setattr(Location, "_take", lambda self, path: move(path, tmp_path / self.path))
     for _ in range(2):
         train(Location.parse("s3://bucket/run"))

@@ -1,12 +1,12 @@
 """How one scan lies in another: by their headers, a DICOM registration or an ITK transform."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from prostaray.data.formats.images.itk import TOLERANT_ITK, to_itk
+from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.scans import Scan, readable
 from prostaray.data.names import suffix
 from prostaray.errors import InputError
@@ -54,7 +54,7 @@ def carried(solid: Solid, transform: sitk.Transform, onto: Grid) -> Solid | None
 
 
 def _itk_transform(file: Location, ending: str) -> sitk.Transform:
-    with tempfile.TemporaryDirectory() as folder, TOLERANT_ITK:
+    with itk_folder() as folder, TOLERANT_ITK:
         (copy := Path(folder, f"transform{ending}")).write_bytes(file.read_bytes())
         try:
             transform = sitk.ReadTransform(str(copy))

@@ -89,7 +89,8 @@ def preset(name: Preset) -> MrSettings:
             published=Published(coarse=long, fine=long),
         )
     if name == "best":
-        return MrSettings(cascade=Cascade(detail=Detail(RESNET)))
+        # The better the dense surface, the less the boundary network should move it.
+        return MrSettings(cascade=Cascade(detail=Detail(RESNET)), refinement=Refinement(anchor=1.0))
     if name == "paper":
         descent = Schedule(steps=100_000, batch=4, optimiser="sgd", learning_rate=0.01, weight_decay=0)
         return replace(preset("gpu"), design="published", published=Published("adaptive", descent, descent, 1280))

@@ -70,6 +70,7 @@ class Hough(Settings):
     radii_mm: tuple[float, float] = (14.0, 44.0)  # 11 to 357 ml
     scales: int = 9
     min_edge: float = 0.2  # in local contrast a cell
+    peaks: int = 1  # each is tried as a start
 
 
 @dataclass(frozen=True)

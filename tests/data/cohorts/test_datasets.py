@@ -12,7 +12,6 @@ from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
 from prostaray.models.methods import METHODS
-from prostaray.storage.location import Location
 from tests.data.dicom_files import write_series
 from tests.data.images import affine_of, at, save_with_nibabel, saved, scan_and_mask
 
@@ -103,7 +102,7 @@ def test_files_at_an_address_are_read_like_local_ones(tmp_path, monkeypatch):
         saved(MASK if "segmentation" in name else SCAN, tmp_path / "bucket" / name)
     write_series(SCAN, tmp_path / "bucket" / "Case01")
     store = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    monkeypatch.setattr(Location, "_system", store)
+    monkeypatch.setattr("prostaray.storage.location._file_system", lambda _, bucket, __: (store, bucket))
     facts = [inspect_case(case, METHODS["mr"]).facts for case in read_cases("s3://bucket")]
     assert [(known.image_digest, known.mask_digest) for known in facts] == [(SCAN.digest(), MASK.digest())] * 2
 

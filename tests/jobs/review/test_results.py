@@ -23,7 +23,6 @@ from prostaray.jobs.review.cases import Outdated
 from prostaray.jobs.review.results import Results
 from prostaray.models.specification import Structure
 from prostaray.storage.location import Location
-from tests.clusters import ROOT
 from tests.data.dicom_files import write_series
 from tests.data.images import affine_of, at, case_of, save_with_nibabel, saved, scan_and_mask
 
@@ -257,7 +256,7 @@ def test_a_renamed_dicom_folder_is_found(segment):
 
 
 def test_an_output_folder_of_format_1_can_be_reviewed():
-    shutil.unpack_archive(ROOT / "tests/stored/format-1.tar.xz", filter="data")
+    shutil.unpack_archive(Path(__file__).parents[2] / "stored/format-1.tar.xz", filter="data")
     original, tab = on_disk("masks/mr1.nii.gz"), Reviewer("mr1", "masks", "data")
     point_mm = tab.shown.masks["gland"].grid.to_patient(np.argwhere(original)[0] - [0, 2.3, 0])
     assert tab._did(tab.results.click, point_mm.tolist()).sum() == on_disk("masks/mr1.nii.gz").sum() > original.sum()

@@ -171,7 +171,8 @@ def test_of_remote_dicom_only_headers_and_the_chosen_series_are_fetched_and_that
         open_input_file = open_input_stream = staticmethod(lambda path, compression=None: Counted(path))
 
     monkeypatch.setattr(
-        "prostaray.storage.location._file_system", lambda *_: Store(str(Path.cwd()), fs.LocalFileSystem())
+        "prostaray.storage.location._file_system",
+        lambda _, bucket, __: (Store(Path.cwd().as_posix(), fs.LocalFileSystem()), bucket),
     )
     Path("cases.csv").write_text("case,image\nb,store://bucket/a\n")
     for given in ("store://bucket", "cases.csv"):

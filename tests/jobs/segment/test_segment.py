@@ -14,7 +14,7 @@ from prostaray.geometry.image import Image
 from prostaray.models.methods import METHODS
 from tests.data import images
 from tests.data.dicom_files import PRIVATE, write_series
-from tests.data.images import at, listing, saved, scan_and_mask
+from tests.data.images import at, listing, needs_links, saved, scan_and_mask
 
 SCAN, MASK = scan_and_mask()
 
@@ -76,7 +76,7 @@ def test_names_that_collide_keep_their_subfolders(tmp_path, segment, model):
     [
         ("in/a.nii --out in/a.nii", "would overwrite an input"),
         ("in --out in", "would overwrite an input"),
-        ("in --out link", "would overwrite an input"),
+        pytest.param("in --out link", "would overwrite an input", marks=needs_links),
         ("in --out labels", "was not written by"),
         ("in/a.nii --out labels/a.nii", "was not written by"),
         ("in --out run/predictions", "training run"),
@@ -93,7 +93,8 @@ def test_names_that_collide_keep_their_subfolders(tmp_path, segment, model):
 def test_refusals_change_no_file(tmp_path, segment, command, message):
     saved(SCAN, tmp_path / "in/a.nii")
     saved(MASK, tmp_path / "labels/a.nii")
-    (tmp_path / "link").symlink_to("in")
+    if "link" in command:
+        (tmp_path / "link").symlink_to("in")
     for name in ("run/config.json", "run/model/model.json", "notes/results.csv"):
         at(tmp_path / name).write_text("mine\n1\n")
     before = {name: (tmp_path / name).read_bytes() for name in listing(tmp_path)}

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.tables import read_csv, write_csv
 from prostaray.geometry.image import Image
 from tests.data.dicom_files import write_series
-from tests.data.images import affine_of, at, case_of, listing, save_with_nibabel, saved, scan_and_mask
+from tests.data.images import affine_of, at, case_of, listing, needs_links, save_with_nibabel, saved, scan_and_mask
 
 SCAN, MASK = scan_and_mask()
 SMALLER = Image(MASK.voxels & (np.indices(MASK.grid.shape)[0] > 2), MASK.grid)
@@ -135,6 +136,7 @@ def test_rows_stay_where_the_hidden_records_were_not_copied(tmp_path, segment):
     assert {name: float(row["volume_ml"]) for name, row in table().items()} == {"a": ml(MASK), "b": ml(MASK)}
 
 
+@needs_links
 def test_everything_in_a_folder_gets_a_row_or_a_message(tmp_path, segment):
     folder = tmp_path / "in"
     save_with_nibabel(SCAN.voxels, affine_of(SCAN.grid), folder / "pair.img")
@@ -157,7 +159,10 @@ def test_everything_in_a_folder_gets_a_row_or_a_message(tmp_path, segment):
 
 
 def in_parallel(*commands):
-    """Forked, so that each has the threshold model."""
+    """Forked, so that each has the threshold model. Windows cannot fork, and takes threads."""
+    if os.name == "nt":
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(run, (["segment", *command.split()] for command in commands)))
     context = multiprocessing.get_context("fork")
     workers = [context.Process(target=run, args=(["segment", *command.split()],)) for command in commands]
     for worker in workers:
@@ -208,7 +213,7 @@ def test_any_sequence_of_commands_edits_and_failures(tmp_path, segment, model, s
             in_parallel(command(), command())
         else:
             messages = segment(command())[2]
-            assert all(f"Replaced {tmp_path}/out/{n}," in messages for n in before if contents()[n] != before[n])
+            assert all(f"Replaced {tmp_path / 'out' / n}," in messages for n in before if contents()[n] != before[n])
 
         rows = read_csv(at("out/results.csv"))
         finished |= {row["case"] for row in rows if row["volume_ml"]}

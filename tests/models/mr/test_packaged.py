@@ -13,6 +13,7 @@ from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.geometry.image import AXIAL_AXES, Grid, Image
 from prostaray.geometry.metrics import dice
 from prostaray.jobs.loaded_model import open_model
+from tests.data.images import case_of
 
 SPACING_MM = np.array([3.0, 0.7, 0.7])
 
@@ -103,3 +104,20 @@ def test_noise_and_ultrasound_show_no_gland(segment):
 def test_nor_does_a_stack_of_real_ultrasound_images(segment, real_data):
     frames = [read_scan(case).voxels for case in read_cases(str(real_data / "camus"))[:24]]
     assert "sign of a gland" in "; ".join(segment(stack(np.concatenate(frames))).review_reasons)
+
+
+def test_a_real_t2_of_another_hospital_passes_and_its_other_series_are_flagged(segment, real_data):
+    def reasons(folder):
+        return "; ".join(segment(read_scan(case_of(folder, series="*"))).review_reasons)
+
+    assert not reasons(real_data / "formats/prostatex-dicom")
+    for name in ("adc", "high-b"):
+        assert "another kind of scan" in reasons(real_data / "formats/prostatex-other-series" / name)
+
+
+def test_a_void_over_one_side_of_the_gland_lowers_the_expected_dsc(segment, real_data):
+    (case,) = read_cases(str(real_data / "formats/promise12-mhd"))
+    image = read_scan(case)
+    columns = np.argwhere(read_mask(case, image.grid).voxels)[:, 2]
+    voided = segment(changed(image, image.voxels * np.where(np.indices(image.grid.shape)[2] < columns.mean(), 0.03, 1)))
+    assert voided.needs_review and voided.expected_dsc < 0.85 < segment(image).expected_dsc

@@ -44,7 +44,8 @@ def test_the_hough_transform_finds_place_and_size_far_from_the_middle(scale):
     image, mask = mr_phantom(100)
     grid = Grid(np.pad(mask.voxels, padding).shape, image.grid.spacing_mm * scale)
     case = prepare(Image(np.pad(image.voxels, padding, "edge"), grid), Image(np.pad(mask.voxels, padding), grid))
-    centre, radius = hough.locate(case.coarse, table, SPECIFICATION.hough)
+    (peak,) = hough.peaks(case.coarse, table, SPECIFICATION.hough)
+    centre, radius = peak.centre_mm, peak.radius_mm
     assert np.linalg.norm(centre - case.extent.centre_mm) < 6 * scale
     assert radius == pytest.approx(case.extent.radius_mm, rel=0.2)
 

@@ -3,7 +3,6 @@
 import io
 import re
 import struct
-import tempfile
 import warnings
 import zipfile
 import zlib
@@ -25,6 +24,7 @@ from pydicom.pixels import pixel_array
 from pydicom.pixels.decoders.rle import _rle_decode_segment
 
 from prostaray.data.formats.images.itk import TOLERANT_ITK, orthonormal
+from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.images.limits import check_voxel_count
 from prostaray.data.formats.images.rasters import damaged
 from prostaray.errors import InputError
@@ -229,7 +229,7 @@ def _decode_with_gdcm(dataset: Dataset) -> np.ndarray:
     bare.SOPClassUID, bare.SOPInstanceUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, uid.generate_uid()
     bare.ensure_file_meta()
     bare.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
-    with tempfile.TemporaryDirectory() as folder, TOLERANT_ITK:
+    with itk_folder() as folder, TOLERANT_ITK:
         path = Path(folder, "pixels.dcm")
         bare.save_as(path, enforce_file_format=True)
         return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))

@@ -1,6 +1,5 @@
 """Between SimpleITK's images and ours."""
 
-import locale
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,7 +11,6 @@ from prostaray.data.formats.images.rasters import Raster, checked_size
 from prostaray.errors import InputError
 from prostaray.geometry.image import Grid, Image
 from prostaray.library_settings import SharedContext, environment
-from prostaray.storage.location import IS_WINDOWS
 
 MAX_AXIS_COSINE = 0.01
 # These formats cannot leave a geometry unstated, so our files say it in the free-text field that all three keep.
@@ -28,16 +26,12 @@ Described = sitk.Image | sitk.ImageFileReader
 def _tolerant() -> Iterator[None]:
     shown = sitk.ProcessObject.GetGlobalWarningDisplay()
     sitk.ProcessObject.SetGlobalWarningDisplay(False)
-    letters = locale.setlocale(locale.LC_CTYPE)
     try:
-        if IS_WINDOWS:  # where ITK's C libraries would take a path's UTF-8 for the system's code page
-            locale.setlocale(locale.LC_CTYPE, ".UTF-8")
         # Without this ITK refuses directions that were merely rounded. `orthonormal` refuses real shear.
         with environment({"ITK_NIFTI_SFORM_PERMISSIVE": "ON"}):
             yield
     finally:
         sitk.ProcessObject.SetGlobalWarningDisplay(shown)
-        locale.setlocale(locale.LC_CTYPE, letters)
 
 
 TOLERANT_ITK = SharedContext(_tolerant)

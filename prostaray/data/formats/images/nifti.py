@@ -7,7 +7,6 @@ ITK is given a plain, checked copy in a folder of its own. On the file itself it
 import gzip
 import math
 import struct
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ import SimpleITK as sitk
 
 from prostaray.data import names
 from prostaray.data.formats.images.itk import TOLERANT_ITK, grid_of, header_of, itk_reason, raster_of, sform_steps
+from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.images.limits import sizes
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, SPACING_RTOL, Raster, damaged
 from prostaray.errors import InputError
@@ -41,7 +41,7 @@ def read_nifti(location: Location) -> Raster:
     pixdim, forms = _get(header, order, PIXDIM), _get(header, order, FORMS)
     _put(header, order, VOX_OFFSET, FIRST_VOXEL)
     _put(header, order, MAGIC, b"n+1")
-    with tempfile.TemporaryDirectory() as folder, TOLERANT_ITK:
+    with itk_folder() as folder, TOLERANT_ITK:
         copy = Path(folder, "image.nii")
         copy.write_bytes(header.ljust(FIRST_VOXEL, b"\0"))
         reader = sitk.ImageFileReader()

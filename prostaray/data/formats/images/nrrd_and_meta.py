@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
@@ -13,10 +12,11 @@ from pathlib import Path
 import SimpleITK as sitk
 
 from prostaray.data.formats.images.itk import TOLERANT_ITK, grid_of, itk_reason, raster_of
+from prostaray.data.formats.images.itk_paths import itk_folder, suits_itk
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, Raster, damaged
 from prostaray.data.names import suffix
 from prostaray.errors import InputError
-from prostaray.storage.location import Location, printable
+from prostaray.storage.location import Location
 
 MAX_HEADER_BYTES = 1 << 22
 UNITS_MM = {"": 1.0, "?": 1.0, "mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "µm": 1e-3} | {
@@ -166,11 +166,11 @@ def _check_compressed(file: Location, start: int, skipped_lines: int) -> None:
 
 @contextmanager
 def _for_itk(location: Location, header: _Header, data: Location) -> Iterator[str]:
-    """A path that ITK can open: local, valid as UTF-8, and of a header that it accepts."""
-    if location.is_local and printable(location.path) == location.path and not header.mended:
+    """A path that ITK can open: local, plainly named, and of a header that it accepts."""
+    if location.is_local and suits_itk(location.path + data.path) and not header.mended:
         yield location.path
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with itk_folder() as folder:
         copy, content = Path(folder, f"image{suffix(location.name)}"), location.read_bytes()
         content = (header.mended or header.text) + content[len(header.text) :]
         if header.has_one_data_file:

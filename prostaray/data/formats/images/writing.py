@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from prostaray.data.cases import Author
 from prostaray.data.formats.images.itk import TOLERANT_ITK, header_of, to_itk
+from prostaray.data.formats.images.itk_paths import DETACHED, written_by_itk
 from prostaray.data.formats.images.nifti import copy_placement
 from prostaray.data.names import MEDICAL_SUFFIXES, NIFTI_SUFFIXES, suffix
 from prostaray.data.structures import Style
@@ -92,12 +93,10 @@ def write_image(image: Image, destination: Location, note: str = "") -> None:
 
 def _write_itk(image: sitk.Image, destination: Location, placement: tuple[float, ...] | None) -> None:
     ending = suffix(destination.name)
-    with destination.writing() as path, TOLERANT_ITK:
-        # ITK knows suffixes only in lower case.
-        lowered = path.with_name(path.name[: -len(ending)] + ending)
+    with destination.writing() as final, written_by_itk(final, ending) as path, TOLERANT_ITK:
         try:
-            sitk.WriteImage(image, str(lowered), useCompression=ending not in (".mhd", ".nhdr"))
-            written = sitk.GetArrayFromImage(sitk.ReadImage(str(lowered)))  # its writers do not all notice a full disk
+            sitk.WriteImage(image, str(path), useCompression=ending not in DETACHED)
+            written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))  # its writers do not all notice a full disk
         except RuntimeError as error:
             raise OSError("ITK could not write it whole") from error
         if not np.array_equal(
@@ -105,8 +104,7 @@ def _write_itk(image: sitk.Image, destination: Location, placement: tuple[float,
         ):
             raise OSError("it was cut short")
         if ending in NIFTI_SUFFIXES and placement:
-            copy_placement(lowered, placement)
-        lowered.rename(path)
+            copy_placement(path, placement)
 
 
 def _write_picture(voxels: np.ndarray, destination: Location) -> None:

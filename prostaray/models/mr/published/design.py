@@ -58,7 +58,8 @@ class PublishedDesign:
 
     def outline(self, scan: PreparedScan) -> SurfaceEstimate:
         """Each fold adapts its own mesh. Vertices correspond, so their median outvotes a fold that strays."""
-        centre, radius = hough.locate(scan.coarse, self.table, self.specification.hough)
+        peak = hough.peaks(scan.coarse, self.table, self.specification.hough)[0]
+        centre, radius = peak.centre_mm, peak.radius_mm
         image = scan.fine.to(self.device)
         meshes = np.stack(
             [

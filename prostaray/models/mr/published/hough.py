@@ -4,7 +4,9 @@ Every edge near the gland votes, not only those on its boundary, with the log-li
 that direction at that offset. Summing the votes is a cross-correlation, done by FFT.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.specification import Hough
 
 DIRECTIONS = icosphere(0).directions
+LIKE_SIZE, LIKE_PLACE = 1.4, 0.6  # a ratio, and a distance in radii
 NO_EDGE, UNSEEN = len(DIRECTIONS), len(DIRECTIONS) + 1
 
 
@@ -54,26 +57,40 @@ def build_table(edges: Sequence[np.ndarray]) -> np.ndarray:
     return np.log(counts / counts.sum(0) / background).astype(np.float32)
 
 
-def locate(contrast: Volume, table: np.ndarray, hough: Hough) -> tuple[np.ndarray, float]:
-    """The centre and radius, in millimetres, with the most votes anywhere in the scan."""
-    kernel = torch.as_tensor(table).float().flip(1, 2, 3)
-    best = (-np.inf, np.zeros(3), 0.0)
-    for radius in np.geomspace(*hough.radii_mm, hough.scales):
-        cell_mm = radius / hough.cells_per_radius
-        shape = np.maximum((contrast.shape - 1) * contrast.spacing_mm // cell_mm + 1, 2).astype(int)
-        classes = torch.as_tensor(
-            _edge_directions(contrast, contrast.origin_mm, cell_mm, shape.tolist(), hough.min_edge)
-        )
-        voters = F.one_hot(classes.long(), UNSEEN + 1).movedim(-1, 0)[:UNSEEN].float()
-        size = [fft.next_fast_len(int(max(n + hough.reach_cells, kernel.shape[1])), real=True) for n in shape]
-        spectrum = (torch.fft.rfftn(voters, size) * torch.fft.rfftn(kernel, size)).sum(0)
-        votes = torch.fft.irfftn(spectrum, size)[
-            tuple(slice(hough.reach_cells, hough.reach_cells + n) for n in shape)
-        ].numpy()
-        if votes.max() > best[0]:
-            best = (
-                votes.max(),
-                contrast.origin_mm + cell_mm * np.array(np.unravel_index(votes.argmax(), votes.shape)),
-                radius,
-            )
-    return best[1], float(best[2])
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """A place and a size that many edges vote for."""
+
+    votes: float
+    centre_mm: np.ndarray
+    radius_mm: float
+
+    def is_like(self, other: "Peak") -> bool:
+        """Whether adaptation would take both to the same place."""
+        small, large = sorted((self.radius_mm, other.radius_mm))
+        return large < LIKE_SIZE * small and math.dist(self.centre_mm, other.centre_mm) < LIKE_PLACE * large
+
+
+def peaks(contrast: Volume, table: np.ndarray, hough: Hough) -> list[Peak]:
+    """The distinct peaks with the most votes anywhere in the scan, from the highest."""
+    found = [
+        peak for radius in np.geomspace(*hough.radii_mm, hough.scales) for peak in _at(radius, contrast, table, hough)
+    ]
+    kept: list[Peak] = []
+    for peak in sorted(found, key=lambda peak: -peak.votes):
+        kept += [] if any(map(peak.is_like, kept)) else [peak]
+    return kept[: hough.peaks]
+
+
+def _at(radius_mm: float, contrast: Volume, table: np.ndarray, hough: Hough) -> list[Peak]:
+    kernel, cell_mm = torch.as_tensor(table).float().flip(1, 2, 3), radius_mm / hough.cells_per_radius
+    shape = np.maximum((contrast.shape - 1) * contrast.spacing_mm // cell_mm + 1, 2).astype(int)
+    classes = torch.as_tensor(_edge_directions(contrast, contrast.origin_mm, cell_mm, shape.tolist(), hough.min_edge))
+    voters = F.one_hot(classes.long(), UNSEEN + 1).movedim(-1, 0)[:UNSEEN].float()
+    size = [fft.next_fast_len(int(max(n + hough.reach_cells, kernel.shape[1])), real=True) for n in shape]
+    spectrum = (torch.fft.rfftn(voters, size) * torch.fft.rfftn(kernel, size)).sum(0)
+    inside = tuple(slice(hough.reach_cells, hough.reach_cells + n) for n in shape)
+    votes = torch.fft.irfftn(spectrum, size)[inside].numpy()
+    cells = np.argwhere(votes == ndimage.maximum_filter(votes, 3))
+    cells = cells[np.argsort(-votes[tuple(cells.T)], kind="stable")[: hough.peaks]]
+    return [Peak(float(votes[tuple(cell)]), contrast.origin_mm + cell_mm * cell, float(radius_mm)) for cell in cells]
