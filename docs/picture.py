@@ -1,4 +1,4 @@
-"""Makes review.png, the page on generated phantoms: python docs/picture.py. It needs Chromium."""
+"""Makes review.jpg, the page on generated phantoms: python docs/picture.py. It needs Chromium."""
 
 import shutil
 import subprocess
@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import prostaray
@@ -14,7 +13,7 @@ from prostaray.data.formats.images.writing import write_image
 from prostaray.data.phantoms import mr_phantom
 from prostaray.storage.location import Location
 
-PICTURE = Path(__file__).with_name("review.png")
+PICTURE = Path(__file__).with_name("review.jpg")
 
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     for seed in range(4, 12):
@@ -25,10 +24,9 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab = browser.new_page(viewport={"width": 1280, "height": 680})
         tab.goto(server.stdout.readline())
-        for key in "aac":
+        for key in "aannnnc":
             tab.wait_for_timeout(1500)
             tab.keyboard.press(key)
         tab.wait_for_timeout(500)
-        tab.screenshot(path=PICTURE)
+        tab.screenshot(path=PICTURE, quality=88)
         server.terminate()
-Image.open(PICTURE).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)

@@ -90,7 +90,7 @@ def test_bad_predictions_are_misses_and_the_rest_is_finished(here, capsys):
     assert run(COMMAND) == 1
     assert dsc() == {"a": 0, "b": 0, "c": 0.7}
     errors = capsys.readouterr().err
-    assert all(text in errors for text in ("masks/a.nii.gz", "another grid", "c_0000.nii.gz does not exist"))
+    assert all(text in errors for text in (str(Path("masks/a.nii.gz")), "another grid", "c_0000.nii.gz does not exist"))
 
 
 def test_an_unreadable_reference_is_named_in_the_report(here):
@@ -237,18 +237,18 @@ def test_only_site_fold_and_split_group_a_report_unless_the_user_asks(here, caps
 
 
 def test_the_reports_tables_and_figures_are_files_and_the_surface_dice_takes_a_tolerance(here):
-    assert run([*COMMAND, "--surface-tolerance-mm", "0.5", "--group-by", "split"]) == 0
+    assert run([*COMMAND, "--surface-tolerance-mm", "0.3", "--group-by", "split"]) == 0
     rows = [row for row in read_csv(here / "out/metrics.csv") if row["region"] == "whole"]
-    strict, usual = ([float(row[f"surface_dice_{mm}mm"]) for row in rows] for mm in (0.5, 2))
+    strict, usual = ([float(row[f"surface_dice_{mm}mm"]) for row in rows] for mm in (0.3, 2))
     assert all(0 < own < other for own, other in zip(strict, usual, strict=True))
-    assert "Surface Dice, 0.5 mm" in Path("out/report.html").read_text()
+    assert "Surface Dice, 0.3 mm" in Path("out/report.html").read_text("utf-8")
     table = {(row["region"], row["metric"]): row for row in read_csv(here / "out/report-files/table-regions.csv")}
-    assert float(table["whole", "surface_dice_0.5mm"]["mean"]) == pytest.approx(np.mean(strict))
+    assert float(table["whole", "surface_dice_0.3mm"]["mean"]) == pytest.approx(np.mean(strict))
     assert float(table["whole", "dsc"]["mean"]) == summary()["headline"]["dsc"]
     figures = sorted(Path("out/report-files").glob("*.svg"))
     assert len(figures) == 6 and all(ElementTree.parse(file).getroot().tag.endswith("svg") for file in figures)
-    text = Path("out/report-files/methods.md").read_text()
-    assert "surface Dice at 2 and 0.5 mm" in text and f"mean DSC was {summary()['headline']['dsc']:.3f}" in text
+    text = Path("out/report-files/methods.md").read_text("utf-8")
+    assert "surface Dice at 2 and 0.3 mm" in text and f"mean DSC was {summary()['headline']['dsc']:.3f}" in text
     shutil.copytree("out", "again")
-    assert "surface_dice_0.5mm" in prostaray.compare(["out", "again"], out="compared").comparisons[0].metrics
+    assert "surface_dice_0.3mm" in prostaray.compare(["out", "again"], out="compared").comparisons[0].metrics
     assert run([*COMMAND, "--surface-tolerance-mm", "0"]) == 1

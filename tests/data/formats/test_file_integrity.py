@@ -177,9 +177,9 @@ def test_a_mask_lies_on_its_scan_for_nibabel_and_for_itk(tmp_path, codes):
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.mhd", "a.nrrd"])
 def test_a_path_that_is_not_utf_8(tmp_path, name):
     saved(SCAN, tmp_path / "plain" / name)
-    folder = shutil.move(tmp_path / "plain", tmp_path / os.fsdecode(b"M\xfcller"))
+    folder = shutil.move(tmp_path / "plain", tmp_path / ("Müller" if os.name == "nt" else os.fsdecode(b"M\xfcller")))
     assert_is_the_scan(folder / name)
-    assert "M%FCller" in str(at(folder / name))
+    assert ("Müller" if os.name == "nt" else "M%FCller") in str(at(folder / name))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Edits of a folder of results: what follows from them, and that nothing is lost."""
 
+import html
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ import trimesh
 import prostaray
 from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.tables import read_csv, write_csv
+from prostaray.data.names import as_file_name
 from prostaray.data.options import ReadOptions
 from prostaray.errors import InputError
 from prostaray.geometry.image import Image
@@ -312,9 +314,9 @@ def test_the_models_own_masks_stay_out_of_a_headline_also_as_copies(segment):
 
 
 def test_the_overview_shows_each_case_and_replaces_no_page_of_the_users(segment):
-    Path("in/b.nii.gz").rename("in/<b>&.nii.gz")
+    Path("in/b.nii.gz").rename(f"in/{(name := as_file_name('<b>&'))}.nii.gz")
     segment("in --out out")
-    page = Path("out/overview.html").read_text()
-    assert page.count("data:image/jpeg") == 9 and "&lt;b&gt;&amp;" in page and "<b>&" not in page
+    page = Path("out/overview.html").read_text("utf-8")
+    assert page.count("data:image/jpeg") == 9 and html.escape(name) in page and "<b>&" not in page
     Path("out/overview.html").write_text("mine")
     assert "left alone" in segment("in --out out")[2] and Path("out/overview.html").read_text() == "mine"

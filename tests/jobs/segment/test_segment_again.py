@@ -180,7 +180,7 @@ def test_processes_that_share_a_folder_lose_no_row(tmp_path, model):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_any_sequence_of_commands_edits_and_failures(tmp_path, segment, model, seed):
+def test_any_sequence_of_commands_edits_and_failures(tmp_path, segment, model, capsys, seed):
     rng, names, scans = np.random.default_rng(seed), "abc", {}
     finished, corrections, formats = set(), {}, ["nifti", "nrrd", "stl", "nifti,stl", "mha,csv"]
 
@@ -211,6 +211,7 @@ def test_any_sequence_of_commands_edits_and_failures(tmp_path, segment, model, s
         before = contents()
         if action == "parallel":
             in_parallel(command(), command())
+            capsys.readouterr()
         else:
             messages = segment(command())[2]
             assert all(f"Replaced {tmp_path / 'out' / n}," in messages for n in before if contents()[n] != before[n])

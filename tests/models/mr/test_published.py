@@ -71,7 +71,7 @@ def test_simulated_distances_say_where_the_edge_lies_in_the_subvolume(probe):
     line = rows["subvolumes"][:, :, 12].float()
     bright = ((line - line.min()) / (line.max() - line.min())).sum(1)
     assert ((bright - 20) * probe.step_mm - rows["distances"]).abs().mean() < 0.4
-    assert rows["distances"].abs().max() == pytest.approx(probe.capture_mm, abs=1.5)
+    assert float(rows["distances"].abs().max()) == pytest.approx(probe.capture_mm, abs=1.5)
 
 
 def test_the_affine_step_recovers_an_affine_map():
