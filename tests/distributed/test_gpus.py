@@ -13,7 +13,8 @@ from prostaray.errors import InputError
 from prostaray.runs.checkpoints import Checkpoints
 from prostaray.runs.config import ClusterSettings
 from prostaray.storage.location import Location
-from tests.distributed.plans import small_plan, trus_examples
+from tests.distributed.plans import small_plan
+from tests.trained import trus_examples
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the simulated GPU would be a real one")
 

@@ -27,7 +27,6 @@ from prostaray.models.mr.published import design as published
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.segmenter import MrSegmenter, stages
 from prostaray.models.mr.settings import MrSettings
-from prostaray.models.mr.specification import SCORED_STARTS
 from prostaray.models.stage import with_prefix
 from prostaray.progress import progress
 from prostaray.runs.model_files import Model, compact
@@ -36,10 +35,10 @@ CROSS_VALIDATION = "cross-validation"
 SPACES: dict[str, dict[str, list[Any]]] = {
     "refinement": {"iterations": [0, 1, 2, 3], "stiffness": [0.3, 0.6, 1.2, 2.5, 5.0], "anchor": [0.03, 0.1, 0.3, 1.0]},
     "adaptation": {
-        "affine_iterations": [6, 10, 15],
+        "affine_iterations": [2, 4, 6, 10],
         "iterations": [4, 8, 12],
         "affine_stiffness": [0.01, 0.03, 0.1, 0.3],
-        "stiffness": [0.5, 1.0, 2.0, 4.0, 8.0],
+        "stiffness": [0.25, 0.5, 1.0, 2.0, 4.0],
     },
 }
 
@@ -55,7 +54,7 @@ class MethodSteps(Steps):
         own: Any = cohort.specification(known)
         if settings.design == "published" and (own.structures or own.channels[1:]):
             raise InputError("The published design draws the gland alone, from one channel. Use mr.design=cascade.")
-        own = replace(own, box=replace(own.box, **SCORED_STARTS))
+        own = own.with_several_starts()
         return sized_for(
             own, [one for case, one in zip(cohort.cases, cohort.prepared, strict=True) if case.split == "train"]
         )

@@ -22,6 +22,7 @@ class SurfaceEstimate:
     presence: float | None = None  # the locator's mean probability inside the surface
     inversion: float | None = None  # how much higher that is with the contrast negated
     correction: float | None = None  # how far the boundary network moved the surface on average, over its radius
+    misfit_mm: float | None = None  # of the published design's coarse detector, around the surface
     structure_maps: Sequence[Volume] = ()  # each further structure's probability
     signs: Mapping[str, float] = field(default_factory=dict)  # from which its DSC is expected
     look: tuple[float, float] = (0, 0)  # of the scan around it
@@ -66,6 +67,8 @@ def review_reasons(
         reasons.append("little sign of a gland")
     if outline.inversion is not None and outline.inversion > 0:
         reasons.append("the contrast looks inverted")
+    if outline.misfit_mm is not None and limits.max_misfit_mm and outline.misfit_mm > limits.max_misfit_mm:
+        reasons.append("the start may have failed: the boundary detector does not agree with the surface")
     is_learned = bool(limits.expectation.signs and outline.signs)
     reasons += doubts(limits.expectation, outline.signs, outline.look) if is_learned else []
     if (

@@ -46,8 +46,8 @@ class Published(Settings):
     """The schedules of the published design's detectors."""
 
     detector: Literal["adaptive", "global", "designed"] = "adaptive"
-    coarse: Schedule = Schedule(steps=1000, batch=8)
-    fine: Schedule = Schedule(steps=1000, batch=8)
+    coarse: Schedule = Schedule(steps=2000, batch=8)
+    fine: Schedule = Schedule(steps=2000, batch=8)
     triangles_per_case: int = bounded(128, ge=2, le=1280)
 
 
@@ -55,10 +55,10 @@ class Published(Settings):
 class Adaptation(Settings):
     """How the published method moves the mean shape."""
 
-    affine_iterations: int = bounded(10, ge=0)
+    affine_iterations: int = bounded(4, ge=0)
     iterations: int = bounded(8, ge=0)
     affine_stiffness: float = bounded(0.03, gt=0)
-    stiffness: float = bounded(2.0, gt=0)
+    stiffness: float = bounded(0.5, gt=0)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The values that an MR model's weights depend on, and its review thresholds. Triples are (slice, row, column)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prostaray.models.settings import Settings
 from prostaray.models.specification import Specification
@@ -49,9 +49,6 @@ class BoxSearch(Settings):
     good_score: float | None = None
 
 
-SCORED_STARTS = {"start_scales": (1.0, 0.7, 1.5), "start_parts": 2, "good_score": 2.0}  # those of a new model
-
-
 @dataclass(frozen=True)
 class Probe(Settings):
     """The subvolume along a triangle's normal: how far it finds the boundary, and its steps along and across."""
@@ -71,6 +68,9 @@ class Hough(Settings):
     scales: int = 9
     min_edge: float = 0.2  # in local contrast a cell
     peaks: int = 1  # each is tried as a start
+    margin_radii: float = 0.0  # no centre lies closer to the scan's edge
+    trial_steps: int = 4
+    votes_a_mm: float = 1500.0  # so many make up for a millimetre of the detector's misfit
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ class Review(Settings):
     expectation: Expectation = Expectation()
     min_agreement: float = 0.91  # this and the next stand in where there is no expectation
     max_correction: float = 0.042
+    max_misfit_mm: float | None = None
     min_presence: float = 0.5
     plausible_ml: tuple[float, float] = (8.0, 350.0)
     max_share_unseen: float = 0.1  # of the gland's surface, by a further channel
@@ -118,3 +119,12 @@ class MrSpecification(Specification):
     fine_probe: Probe = Probe(5.0, 0.5)
     hough: Hough = Hough()
     review: Review = Review()
+
+    def with_several_starts(self) -> "MrSpecification":
+        """As a new model has it. The defaults are what a stored model without these values means."""
+        return replace(
+            self,
+            box=replace(self.box, start_scales=(1.0, 0.7, 1.5), start_parts=2, good_score=2.0),
+            hough=replace(self.hough, peaks=8, margin_radii=0.5),
+            review=replace(self.review, max_misfit_mm=4.0),
+        )

@@ -12,7 +12,7 @@ from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import MrSettings
 from prostaray.models.mr.signs import WORDS
-from prostaray.models.mr.specification import SCORED_STARTS, BoxSearch, MrSpecification
+from prostaray.models.mr.specification import BoxSearch, MrSpecification
 
 PLAIN = dict.fromkeys(WORDS, 0.0)
 
@@ -63,6 +63,6 @@ def test_of_several_starts_the_crisp_gland_beats_a_vague_organ_that_the_locator_
     located = replace(
         blank, values=(0.9 * ball(blank, organ_mm, 1) + 0.7 * ball(blank, gland_mm, 1)).astype(np.float32)
     )
-    for search, expected_mm in [(BoxSearch(), organ_mm), (BoxSearch(**SCORED_STARTS), gland_mm)]:
+    for search, expected_mm in [(BoxSearch(), organ_mm), (MrSpecification().with_several_starts().box, gland_mm)]:
         found = find_gland(predict, located, stages(MrSettings(), MrSpecification(box=search))[1])
         assert Extent.of(found.part).centre_mm == pytest.approx(expected_mm, abs=1)

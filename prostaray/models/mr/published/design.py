@@ -13,6 +13,7 @@ from prostaray.geometry.sampling import Volume
 from prostaray.models.layers import fused
 from prostaray.models.mr.example import Example
 from prostaray.models.mr.published import hough
+from prostaray.models.mr.published.agreement import misfit_mm
 from prostaray.models.mr.review import SurfaceEstimate
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.models.mr.settings import MrSettings
@@ -58,15 +59,9 @@ class PublishedDesign:
 
     def outline(self, scan: PreparedScan) -> SurfaceEstimate:
         """Each fold adapts its own mesh. Vertices correspond, so their median outvotes a fold that strays."""
-        peak = hough.peaks(scan.coarse, self.table, self.specification.hough)[0]
-        centre, radius = peak.centre_mm, peak.radius_mm
         image = scan.fine.to(self.device)
-        meshes = np.stack(
-            [
-                self._adapted(image, shape, centre + radius * shape, coarse, fine)
-                for shape, coarse, fine in zip(self.shapes, self.coarse, self.fine, strict=True)
-            ]
-        )
+        peak = self._start(image, hough.peaks(scan.coarse, self.table, self.specification.hough))
+        meshes = np.stack([self._adapted(image, peak, fold) for fold in range(len(self.shapes))])
         vertices, origin_mm = np.median(meshes, axis=0), meshes.min((0, 1)) - MARGIN_VOXELS * AGREEMENT_VOXEL_MM
         indices = (meshes - origin_mm) / AGREEMENT_VOXEL_MM
         grid = tuple(np.ceil(indices.max((0, 1))).astype(int) + MARGIN_VOXELS)
@@ -76,28 +71,39 @@ class PublishedDesign:
         return SurfaceEstimate(
             vertices,
             agreement=mean_pairwise_dice(masks) if len(masks) > 1 else None,
+            misfit_mm=self._misfit_mm(image, vertices, self.coarse),
             probability=Volume(share, np.full(3, AGREEMENT_VOXEL_MM), origin_mm),
             spreads_mm=LEAST_SPREAD_MM + icosphere().centring @ np.linalg.norm(meshes - vertices, axis=2).mean(0),
         )
 
-    def _adapted(
-        self, image: Volume, shape: np.ndarray, vertices: np.ndarray, coarse: nn.Module, fine: nn.Module
-    ) -> np.ndarray:
-        settings = self.adaptation
-        for _ in range(settings.affine_iterations):
-            vertices = affine_step(
-                shape,
-                vertices,
-                self._targets(image, vertices, self.specification.coarse_probe, coarse),
-                settings.affine_stiffness,
-            )
-        for _ in range(settings.iterations):
-            vertices = deformable_step(
-                posed(shape, vertices),
-                self._targets(image, vertices, self.specification.fine_probe, fine),
-                settings.stiffness,
-            )
+    def _start(self, image: Volume, peaks: list[hough.Peak]) -> hough.Peak:
+        """The first fold carries each peak through a few affine steps. Votes count, as other organs are round too."""
+        own = self.specification.hough
+
+        def cost(peak: hough.Peak) -> float:
+            tried = self._posed(image, peak, 0, own.trial_steps)
+            return self._misfit_mm(image, tried, self.coarse[:1]) - peak.votes / own.votes_a_mm
+
+        return min(peaks, key=cost) if len(peaks) > 1 else peaks[0]
+
+    def _posed(self, image: Volume, peak: hough.Peak, fold: int, steps: int) -> np.ndarray:
+        shape = self.shapes[fold]
+        vertices = peak.centre_mm + peak.radius_mm * shape
+        for _ in range(steps):
+            targets = self._targets(image, vertices, self.specification.coarse_probe, self.coarse[fold])
+            vertices = affine_step(shape, vertices, targets, self.adaptation.affine_stiffness)
         return vertices
+
+    def _adapted(self, image: Volume, peak: hough.Peak, fold: int) -> np.ndarray:
+        vertices = self._posed(image, peak, fold, self.adaptation.affine_iterations)
+        for _ in range(self.adaptation.iterations):
+            targets = self._targets(image, vertices, self.specification.fine_probe, self.fine[fold])
+            vertices = deformable_step(posed(self.shapes[fold], vertices), targets, self.adaptation.stiffness)
+        return vertices
+
+    def _misfit_mm(self, image: Volume, vertices: np.ndarray, detectors: Sequence[nn.Module]) -> float:
+        views, probe = [(detector, False) for detector in detectors], self.specification.coarse_probe
+        return misfit_mm(image, vertices, lambda moved: detect(image, moved, probe, views, self.device))
 
     def _targets(self, image: Volume, vertices: np.ndarray, probe: Probe, detector: nn.Module) -> Targets:
         found = detect(image, vertices, probe, [(detector, False)], self.device)

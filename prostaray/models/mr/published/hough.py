@@ -7,6 +7,7 @@ that direction at that offset. Summing the votes is a cross-correlation, done by
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -72,13 +73,12 @@ class Peak:
 
 
 def peaks(contrast: Volume, table: np.ndarray, hough: Hough) -> list[Peak]:
-    """The distinct peaks with the most votes anywhere in the scan, from the highest."""
-    found = [
-        peak for radius in np.geomspace(*hough.radii_mm, hough.scales) for peak in _at(radius, contrast, table, hough)
-    ]
+    """Distinct peaks: each size's highest, and then its next. A gland of an unusual size gets few votes."""
+    by_size = [_at(radius, contrast, table, hough) for radius in np.geomspace(*hough.radii_mm, hough.scales)]
     kept: list[Peak] = []
-    for peak in sorted(found, key=lambda peak: -peak.votes):
-        kept += [] if any(map(peak.is_like, kept)) else [peak]
+    for rank in zip_longest(*by_size):
+        for peak in sorted(filter(None, rank), key=lambda peak: -peak.votes):
+            kept += [] if any(map(peak.is_like, kept)) else [peak]
     return kept[: hough.peaks]
 
 
@@ -91,6 +91,10 @@ def _at(radius_mm: float, contrast: Volume, table: np.ndarray, hough: Hough) -> 
     spectrum = (torch.fft.rfftn(voters, size) * torch.fft.rfftn(kernel, size)).sum(0)
     inside = tuple(slice(hough.reach_cells, hough.reach_cells + n) for n in shape)
     votes = torch.fft.irfftn(spectrum, size)[inside].numpy()
+    # At the scan's edge few edges vote, for or against.
+    margins = np.minimum(round(hough.margin_radii * hough.cells_per_radius), (shape - 1) // 3)
+    votes = votes[tuple(map(slice, margins, shape - margins))]
     cells = np.argwhere(votes == ndimage.maximum_filter(votes, 3))
     cells = cells[np.argsort(-votes[tuple(cells.T)], kind="stable")[: hough.peaks]]
-    return [Peak(float(votes[tuple(cell)]), contrast.origin_mm + cell_mm * cell, float(radius_mm)) for cell in cells]
+    first_mm = contrast.origin_mm + cell_mm * margins
+    return [Peak(float(votes[tuple(cell)]), first_mm + cell_mm * cell, float(radius_mm)) for cell in cells]
