@@ -35,5 +35,5 @@ def reserved_device() -> torch.device:
 def _tried_on(node: str) -> str | None:
     # In a process of its own, which gives the GPU's memory back. Reserving none, it waits for no other job.
     there = NodeAffinitySchedulingStrategy(node, soft=False)
-    trial = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(lambda: gpu_problem())
-    return ray.get(trial.remote())
+    trial = ray.remote(num_cpus=0, max_calls=1)(lambda: gpu_problem())
+    return ray.get(trial.options(scheduling_strategy=there).remote())

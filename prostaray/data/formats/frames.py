@@ -44,7 +44,7 @@ def _slices(frames: Sequence[Case]) -> tuple[np.ndarray, float]:
     positions_mm = np.array([frame.position_mm for frame in frames], float)
     gaps_mm, length_mm, count = np.diff(positions_mm), np.ptp(positions_mm), len(frames) - 1
     if gaps_mm.min() * MOST_SLICES <= length_mm:
-        close = frames[gaps_mm.argmin() :][:2]
+        close = frames[int(gaps_mm.argmin()) :][:2]
         raise InputError(f"{close[0].image} and {close[1].image} have all but the same position. {CURE}")
     evenly_mm = np.linspace(positions_mm[0], positions_mm[-1], count + 1)
     if np.abs(positions_mm - evenly_mm).max() > EVEN_WITHIN * length_mm / count:

@@ -99,7 +99,10 @@ class ScanPlace(BaseModel):
             channel=self.channel,
             position_mm=self.position_mm,
         )
-        frames = (replace(case, **own.model_dump() | {"image": beside(own.image)}) for own in self.frames)
+        frames = (
+            replace(case, image=beside(own.image), position_mm=own.position_mm, spacing_mm=own.spacing_mm)
+            for own in self.frames
+        )
         return replace(case, frames=tuple(frames), position_mm=None) if self.frames else case
 
 
