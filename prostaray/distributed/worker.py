@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,10 +59,14 @@ class _InRay(TrainingContext):
         return prefetched(stream(order, self.task.examples, self.task.placement.extract_gpus), self.device)
 
     @cached_property
-    def _resident(self) -> list[Any] | None:
+    def _resident(self) -> Sequence[Any] | None:
+        """The examples, if this fold had better draw from them itself."""
+        placement = self.task.placement
         if self.device.type != "cuda":
-            return None
-        share_bytes = self.task.placement.gpus * torch.cuda.get_device_properties(self.device).total_memory
+            # Where no core is left for Ray Data, sending batches through it only costs.
+            is_crowded = not (placement.cpus or placement.gpus) and sum(node["Alive"] for node in ray.nodes()) == 1
+            return self.examples if is_crowded else None
+        share_bytes = placement.gpus * torch.cuda.get_device_properties(self.device).total_memory
         return resident(self.examples, self.task.plan.training.tolist(), self.device, RESIDENT_SHARE * share_bytes)
 
     def report(self, state: State) -> bool:

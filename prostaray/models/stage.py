@@ -23,7 +23,7 @@ class Stage(ABC):
     name: str
     schedule: Schedule
     epoch_steps: int | None = None  # if set, validation errors are measured this often
-    is_dense = False  # if so, a GPU makes its batches faster than they could be sent to it
+    is_dense = False  # if so, its batches are large, and may be made faster than they could be sent
     step_cost = 1  # against the fold's other stages, for the estimate of time left
 
     @abstractmethod
