@@ -58,7 +58,7 @@ def doubts(own: Expectation, signs: Mapping[str, float], look: tuple[float, floa
     """The reasons for review, with the signs that weigh most."""
     reasons, expected = [], expected_dsc(own, signs)
     if look[0] > own.max_blank or look[1] > own.max_plainness:
-        reasons.append("it looks like another kind of scan than the model's own, such as an ADC map")
+        reasons.append("it looks like another kind of scan than the model's own, such as an ADC map or a blurred one")
     if expected < own.min_dsc:
         shares = _shares(own, signs)
         words = [WORDS[own.signs[index]] for index in np.argsort(-shares)[:REASONS] if shares[index] > 0]
