@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from prostaray.cli.options import AsJson, reading
-from prostaray.evaluation.report.html import LABELS, number, p_value
+from prostaray.evaluation.report.html import label, number, p_value
 from prostaray.progress import say
 from prostaray.storage.location import Location
 
@@ -55,7 +55,7 @@ def _print(comparison: Any) -> None:
         for metric, test in each.metrics.items():
             interval = " to ".join(number(end, metric, signed=True) for end in test.ci95 or [None])
             tests = p_value(test.p_t_holm), p_value(test.p_wilcoxon_holm)
-            table.add_row(LABELS[metric], *_change(dict(test), metric), interval, *tests)
+            table.add_row(label(metric), *_change(dict(test), metric), interval, *tests)
         console.print(table)
         if each.most_changed:
             table = _table("Changed most", "Baseline DSC", "Run DSC", "Difference")

@@ -11,6 +11,8 @@ from prostaray.evaluation.statistics import MIN_SUBJECTS, subject_means
 from prostaray.runs.summary import FineTuning
 
 COMPARED = ("dsc", "abd_mm")
+# A corrected mask keeps much of the source's outline. A new model that is better by about 0.01 then scores 0.02 worse.
+HEAD_START_DSC = 0.03
 
 
 def judge_fine_tuning(
@@ -33,12 +35,17 @@ def judge_fine_tuning(
         half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
         interval = [float(np.mean(gains) - half), float(np.mean(gains) + half)]
     low, high = interval or (0, 0)
+    corrected = sum(score.reference_by == "corrected" for score in paired)
     return FineTuning(
         source=source,
-        verdict="better" if low > 0 else "worse" if high < 0 else "too few cases to tell",
+        verdict="better"
+        if low > 0
+        else "worse"
+        if high < -HEAD_START_DSC * corrected / max(len(paired), 1)
+        else "too few cases to tell",
         cases=len(paired),
         subjects=len(gains),
-        corrected=sum(score.reference_by == "corrected" for score in paired),
+        corrected=corrected,
         before={metric: float(np.mean(own)) for metric, own in old.items() if paired},
         after={metric: float(np.mean(own)) for metric, own in new.items() if paired},
         dsc_change=float(np.mean(gains)) if paired else None,

@@ -111,15 +111,19 @@ def resolve(
     overrides: Mapping[str, Any] | Sequence[str],
     source: Any = None,
     extended: bool = False,
+    begun: Any = None,
 ) -> RunSettings:
-    """A run's settings. `source` are a fine-tuned model's, which is `extended` if it gains structures or channels."""
+    """A run's settings. `source` are a fine-tuned model's, which is `extended` if it gains structures or channels.
+
+    `begun` are the method's settings in a run of another release, whose presets had other values.
+    """
     if preset not in get_args(Preset):
         raise InputError(f"'{preset}' is not a preset. Give one of {', '.join(get_args(Preset))}.")
     if source and method_of(source) is not method:
         raise InputError(f"--from names a {method_of(source).name} model, which cannot start `train {method.name}`.")
     own = method.for_fine_tuning(source, method.preset(preset), extended) if source else method.preset(preset)
     settings = run_settings_type(method.name)(
-        **{method.name: own}, tuning=Tuning(trials=4) if preset == "tiny" else Tuning()
+        **{method.name: begun or own}, tuning=Tuning(trials=4) if preset == "tiny" else Tuning()
     )
     given = (
         flattened(overrides)

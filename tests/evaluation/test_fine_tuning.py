@@ -34,3 +34,10 @@ def test_the_interval_is_scipys_and_the_models_own_masks_do_not_count():
     result = judged(gains, [*SCORES[:4], SCORES[4].against("corrected", ""), SCORES[5].against("model", "")])
     assert np.allclose(result.ci95, stats.ttest_1samp(gains[:5], 0).confidence_interval())
     assert (result.cases, result.corrected) == (5, 1) and "favours" in verdict_in_words(result)
+
+
+@pytest.mark.parametrize(("loss", "verdict"), [(0.02, "too few cases to tell"), (0.05, "worse")])
+def test_references_corrected_from_the_source_need_a_larger_loss_to_call_it_worse(loss, verdict):
+    gains = np.linspace(-0.002, 0.002, 6) - loss
+    assert judged(gains).verdict == "worse"
+    assert judged(gains, [one.against("corrected", "") for one in SCORES]).verdict == verdict

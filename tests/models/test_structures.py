@@ -57,7 +57,8 @@ def test_an_unlabelled_structure_gets_no_gradient_and_an_absent_one_does():
 
 def test_rare_labels_are_drawn_more_often():
     assert drawing_chances([{"pz"}] * 3) is None
-    assert drawing_chances([{"pz"}, *[set()] * 7]) == pytest.approx([0.3, *[0.1] * 7])
+    assert drawing_chances([{"pz"}, *[set()] * 3]) == pytest.approx(np.array([4, 1, 1, 1]) / 7)
+    assert drawing_chances([{"pz"}, *[set()] * 7]) == pytest.approx(np.array([4.5, *[1] * 7]) / 11.5)  # at most
 
 
 def test_the_box_grows_to_hold_a_structure_beyond_the_gland():

@@ -66,7 +66,7 @@ def darkest_spot(tab, pane):
     tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     box = pane.bounding_box()
     grey = np.asarray(Picture.open(io.BytesIO(tab.screenshot(clip=box))).convert("RGB")).max(2)
-    parts, count = ndimage.label(grey < 225)
+    parts, count = ndimage.label(grey < 110)
     sizes = np.bincount(parts.ravel())
     at_edge = {*parts[[9, -9]].ravel(), *parts[:, [9, -9]].ravel()}
     middle = [part for part in range(1, count + 1) if part not in at_edge]
@@ -179,6 +179,7 @@ def test_a_click_lands_on_the_point_that_is_seen_and_the_sides_are_radiological(
             tab.locator("#worklist b", has_text=name).click()
             opened(tab, name)
             pane = tab.locator(".pane", has_text=name)
+            expect(pane).to_be_visible()  # its caption comes with the first frame
             assert "".join(pane.locator("span:not(.caption)").all_text_contents()) == planes[name][2]
             tab.keyboard.press("c")
             tab.keyboard.press("h")

@@ -55,7 +55,10 @@ def test_the_cluster_file_passes_rays_schema_and_scales_spot_workers_from_zero(m
 
 
 def test_the_constraints_that_clusters_install_pin_every_dependency():
-    pinned = {line.partition("==")[0].lower() for line in (ROOT / "constraints.txt").read_text().splitlines()}
+    pinned = {
+        line.partition("==")[0].lower().replace("_", "-")
+        for line in (ROOT / "constraints.txt").read_text().splitlines()
+    }
     for requirement in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
         assert requirement.partition(">")[0].partition("[")[0].lower() in pinned
 

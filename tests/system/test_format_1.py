@@ -14,6 +14,7 @@ import SimpleITK as sitk
 import prostaray
 from prostaray.data.formats.tables import read_csv
 from prostaray.distributed.cluster import own_cluster
+from prostaray.errors import InputError
 from prostaray.geometry.metrics import dice
 from prostaray.runs.model_files import load_model
 from tests.clusters import ROOT, embedded_store, mlflow_runs, saved_steps
@@ -49,6 +50,8 @@ def test_a_finished_run_stays_as_it_is_loads_from_mlflow_and_tunes(tmp_path, cap
     )
     assert summary.headline == before["headline"] and "finished already" in (said := capsys.readouterr().err)
     assert "took further scans of a patient for other patients: mr1" in said
+    with pytest.raises(InputError, match=r"stiffness: was 2\.0, is now 0\.5"):
+        prostaray.train("mr", "data/mr.csv", "mr", set={"folds": 2, "mr.adaptation.stiffness": 0.5})
 
     client, runs = mlflow_runs(embedded_store(tmp_path / "mr"))
     assert (

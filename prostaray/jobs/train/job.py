@@ -68,8 +68,9 @@ def train(
     if source and source.specification.channels[1:] and options.channels is None:
         cases = [with_channels_of(source, case) for case in cases]
 
-    def settings_of(preset: Preset, extended: bool = False) -> RunSettings:
-        settings = resolve(chosen, preset, config, set, source.settings if source else None, extended)
+    def settings_of(preset: Preset, extended: bool = False, stored: RunRecord | None = None) -> RunSettings:
+        begun = _of_another_release(folder, stored, method, preset)
+        settings = resolve(chosen, preset, config, set, source.settings if source else None, extended, begun)
         if surface_tolerance_mm is not None:
             settings = changed(settings, [("surface_tolerance_mm", surface_tolerance_mm)])
         return replace(settings, group_by=parse_columns(group_by or settings.group_by))
@@ -86,7 +87,7 @@ def train(
         if offered.gpu_problem and not (offered.gpus or settings.cluster.use_gpus):
             say(f"Training on the CPU, since torch cannot use the GPU: {offered.gpu_problem}.")
         by_hardware: Preset = "gpu" if offered.gpus and settings.cluster.use_gpus is not False else "cpu"
-        settings = settings_of(preset := preset or (stored.preset if stored else by_hardware))
+        settings = settings_of(preset := preset or (stored.preset if stored else by_hardware), stored=stored)
         place(settings.folds, settings.cluster, offered)
         earlier = stored if stored and stored.method == method and _has_begun(folder, stored) else source
         specification = earlier.specification if earlier else chosen.specification()
@@ -96,6 +97,7 @@ def train(
         settings = settings_of(
             preset,
             extended=bool(source and _outputs_and_inputs(specification) - _outputs_and_inputs(source.specification)),
+            stored=stored,
         )
         record = RunRecord(
             method=method,
@@ -188,6 +190,13 @@ def _outputs_and_inputs(specification: Specification) -> frozenset[str]:
 def _has_begun(folder: RunFolder, record: RunRecord) -> bool:
     """A run that was refused before its first checkpoint holds nothing, and must not stand in the way of the cure."""
     return record.finished or bool(folder.checkpoints.folder.files())
+
+
+def _of_another_release(folder: RunFolder, stored: RunRecord | None, method: str, preset: Preset) -> Any:
+    """The method's settings, if another release began this run. Its command must still go on with it."""
+    if stored and (stored.method, stored.preset) == (method, preset) and _has_begun(folder, stored):
+        return stored.settings.model if stored.versions["prostaray"] != __version__ else None
+    return None
 
 
 def _as_split(cases: list[Case], record: RunRecord | None) -> list[Case]:

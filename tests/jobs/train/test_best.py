@@ -85,9 +85,8 @@ def test_a_model_with_a_detail_stage_is_trained_reviewed_and_fine_tuned(
             found = dice(results.shown(entry.key).masks["gland"].voxels, truth.voxels)
             assert found > 0.8 and result.expected_dsc == pytest.approx(found, abs=0.12)
             if entry.name < "p103":
-                results.click(
-                    entry.key, entry.version, truth.grid.to_patient(np.argwhere(truth.voxels)[0] - [0, 2.2, 0]).tolist()
-                )
+                beside = max(np.argwhere(results.shown(entry.key).masks["gland"].voxels), key=lambda index: index[2])
+                results.click(entry.key, entry.version, truth.grid.to_patient(beside + np.array([0, 0, 1.2])).tolist())
             elif entry.name == "p103":
                 results.change(entry.key, entry.version, lambda now: history.decide(now, "accepted", ""))
         encoder.unlink()  # the model holds it
