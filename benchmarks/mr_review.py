@@ -19,8 +19,8 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.metrics import dice
 from prostaray.geometry.sampling import Volume
 from prostaray.jobs.train.flag import with_expectation
+from prostaray.models.expectation import Attempt
 from prostaray.models.mr.degrading import DEGRADATIONS
-from prostaray.models.mr.expectation import Attempt
 from prostaray.models.mr.extent import Extent
 from prostaray.runs.cache import ResultCache
 from prostaray.runs.model_files import load_model

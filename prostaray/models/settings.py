@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
+RESNET = "timm/resnet18.a1_in1k"  # the pretrained encoder of the preset `best`
 Preset = Literal["tiny", "cpu", "gpu", "best", "paper"]
 Precision = Literal["auto", "bfloat16", "float32"]
 

@@ -9,6 +9,20 @@ from prostaray.models.settings import Settings
 
 
 @dataclass(frozen=True)
+class Expectation(Settings):
+    """A linear predictor of a mask's log error, and the limits that a run set with it. There is none without signs."""
+
+    signs: tuple[str, ...] = ()
+    centres: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+    log_error: float = 0.0  # at the centres
+    min_dsc: float = 0.0
+    max_blank: float = 1.0
+    max_plainness: float = 99.0
+    min_agreement: float = 0.87  # held-out masks come from one fold, so only a gross disagreement is added
+
+
+@dataclass(frozen=True)
 class Structure(Settings):
     """A further structure, and how it lay to the gland and the others in the training masks."""
 

@@ -66,8 +66,9 @@ def test_it_answers_only_its_own_page_and_only_about_its_own_cases(server, tmp_p
     for change in ({"action": "brush", "structure": "liver"}, {"action": "click", "points_mm": [[1e9, 0, 0]]}):
         assert ask(address, f"{own}/changes", body=accept | change)[0] == 422
     assert [ask(address, f"{own}/changes", body=accept)[0] for _ in range(2)] == [200, 409]
-    process.send_signal(signal.SIGINT)
-    assert process.wait(30) == 0 and ",accepted," in Path("out/results.csv").read_text()
+    if sys.platform != "win32":  # there, Ctrl-C would reach the tests too
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0 and ",accepted," in Path("out/results.csv").read_text()
 
 
 def test_a_wrong_folder_and_a_taken_port_are_errors(server, capsys):

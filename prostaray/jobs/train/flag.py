@@ -12,8 +12,8 @@ from prostaray.data.formats.masks import read_mask
 from prostaray.data.formats.scans import read_scan
 from prostaray.geometry.metrics import dice
 from prostaray.jobs.train.run import Run
+from prostaray.models.expectation import Attempt, fitted
 from prostaray.models.mr.degrading import DEGRADATIONS
-from prostaray.models.mr.expectation import Attempt, fitted
 from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.scan import PreparedScan
 from prostaray.runs.cache import ResultCache

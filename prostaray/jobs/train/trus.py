@@ -1,8 +1,8 @@
 """An ultrasound run: affinities, folds, shape models, thresholds on calibration subjects, scores on test subjects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -17,16 +17,15 @@ from prostaray.data.options import ReadOptions
 from prostaray.distributed.affinity import affinity_actor
 from prostaray.distributed.datasets import SharedList
 from prostaray.distributed.mapping import in_threads
-from prostaray.distributed.tuning import Trial, search
 from prostaray.errors import InputError
 from prostaray.evaluation.slices.scoring import SliceExample, UltrasoundResults
 from prostaray.geometry.image import Image
-from prostaray.jobs.train.choosing import choose, overlap_and_distance, tuning_summary
 from prostaray.jobs.train.cohort import Cohort
+from prostaray.jobs.train.encoder import encoder_weights
 from prostaray.jobs.train.steps import Calibration, Scores, Steps
+from prostaray.jobs.train.trus_calibration import calibrated
 from prostaray.jobs.train.trus_scoring import (
     BASELINE_NAMES,
-    Calibrator,
     FileScores,
     SweepScorer,
     easy_and_hard,
@@ -35,31 +34,23 @@ from prostaray.jobs.train.trus_scoring import (
 )
 from prostaray.models.stage import with_prefix, with_prefix_removed
 from prostaray.models.trus import affinity
-from prostaray.models.trus.cnn import CnnStage, baseline_stage, fold_stage
+from prostaray.models.trus.cnn import ENCODER, CnnStage, baseline_stage, fold_stage
 from prostaray.models.trus.refinement import (
     ShapeModels,
     build_shape_models,
     contour_of,
-    final_mask,
     shapes_from_weights,
     shapes_to_weights,
 )
-from prostaray.models.trus.settings import Thresholds, TrusSettings
+from prostaray.models.trus.settings import TrusSettings
 from prostaray.models.trus.shape_baseline import ShapeBaseline
 from prostaray.models.trus.slices import Example, MaskSize, choose_pixel_mm, examples_of, joined, upright, working_shape
-from prostaray.models.trus.specification import Certainty
-from prostaray.progress import progress, tracked
+from prostaray.progress import tracked
 from prostaray.runs.model_files import Model, compact
 from prostaray.storage.location import Location
 
 SLICES_A_CHUNK, SHOWN_IMAGES, SHOWN_NEIGHBOURS = 512, 3, 4
 AFFINITY = "affinity"  # the plan's name
-NEVER_REFINE = {"agreement": 0.0}
-SPACE: dict[str, list[Any]] = {
-    "agreement": [0.0, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 1.0],
-    "probability": [0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65],
-    "modes": [3, 5, 8, 12, 20],
-}
 Contours = list[tuple[str, np.ndarray]]
 
 
@@ -74,6 +65,9 @@ class MethodSteps(Steps):
         examples, contours = self._prepared
         shapes = build_shape_models(_contours_in(settings.shapes, run.cohort) if settings.shapes else contours)
         everyone = np.arange(len(examples))
+        encoder = with_prefix(ENCODER, with_prefix_removed(ENCODER, source.shared)) if source else {}
+        if settings.network.encoder and not encoder:
+            encoder = with_prefix(ENCODER, encoder_weights(settings.network.encoder, "trus.network.encoder"))
         with ExitStack() as stack:
             sampler = None
             if settings.sampling.adaptive:
@@ -86,28 +80,18 @@ class MethodSteps(Steps):
                 (fold_stage(settings.network, run.record.specification.structures),), self._fold_of, source, sampler
             )
             baselines = [run.plan(name, (stage,), everyone) for name, stage in self._baselines(settings).items()]
-            states = run.train("Training the folds", plans + baselines, examples)
-        members = [compact(state.weights) for state in states[: len(plans)]]
-        return run.model(settings, members, with_prefix("shapes", shapes_to_weights(shapes)), source)
+            # The U-Net has no encoder.
+            plans = [
+                own if own.name == "unet" else replace(own, initial=own.initial | encoder) for own in plans + baselines
+            ]
+            states = run.train("Training the folds", plans, examples)[: len(run.folds)]
+        members = [compact({name: own for name, own in one.weights.items() if name not in encoder}) for one in states]
+        return run.model(settings, members, with_prefix("shapes", shapes_to_weights(shapes)) | encoder, source)
 
     def calibrate(self, model: Model) -> Calibration:
-        """Searches the thresholds on the calibration subjects, from the model's own."""
-        run, tuning, start = self.run, self.run.settings.tuning, asdict(model.settings.thresholds)
-
-        def searched() -> tuple[list[str], list[Trial]]:
-            by_sweep = run.over_cases(
-                "Predicting the calibration subjects", Calibrator(model), self._sweeps("calibration")
-            )
-            predicted = [row for rows in by_sweep for row in rows]
-            score = _TrialScore(predicted, _shapes(model), model.specification.certainty)
-            with progress(f"Searching thresholds on {len(predicted)} images", tuning.trials) as show:
-                trials = search(score, SPACE, [start, start | NEVER_REFINE], tuning.trials, run.settings.seed, show)
-            return [subject for subject, _, _ in predicted], trials
-
-        subjects, trials = run.cached("thresholds", tuple[list[str], list[Trial]], searched)
-        best = choose(trials, np.array(subjects), tuning)
-        settings = replace(model.settings, thresholds=Thresholds(**best.values))
-        return Calibration(replace(model, settings=settings), tuning_summary(tuning, trials, best))
+        """Searches the thresholds on the calibration subjects, from the model's own, and teaches the review flag."""
+        slices = {name: size.slices for name, size in self._sizes.items()}
+        return calibrated(self.run, model, self._sweeps("calibration"), slices)
 
     def score(self, calibration: Calibration) -> Scores:
         """Segments the test subjects with each stage of the method, and with the baselines."""
@@ -171,7 +155,10 @@ class MethodSteps(Steps):
                 working_shape(self._sizes[case.name].extent_mm, pixel_mm)
             except InputError as error:
                 raise InputError(f"{case.name}: {case.image}: {error}") from None
-        return replace(settings, network=replace(settings.network, pixel_mm=pixel_mm))
+        # Without a sweep to learn from, neighbours would be noise. A source's network has its inputs already.
+        has_sweeps = self.run.record.source or len(self._fold_of) > len(self._sweeps("train"))
+        neighbours = settings.network.neighbours if has_sweeps else 0
+        return replace(settings, network=replace(settings.network, pixel_mm=pixel_mm, neighbours=neighbours))
 
     @cached_property
     def _prepared(self) -> tuple[SharedList, Contours]:
@@ -224,20 +211,6 @@ def _contours_in(address: str, cohort: Cohort) -> Contours:
     if not build_shape_models(contours):
         raise InputError(f"{folder} holds too few masks for a shape model. Give trus.shapes a folder of mask volumes.")
     return contours
-
-
-@dataclass(frozen=True, eq=False)
-class _TrialScore:
-    predicted: Sequence[Any]
-    shapes: ShapeModels
-    certainty: Certainty
-
-    def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
-        rows = []
-        for _, prediction, reference in self.predicted:
-            mask, _ = final_mask(prediction, Thresholds(**values), self.shapes, self.certainty)
-            rows.append(overlap_and_distance(reference, mask, prediction.spacing_mm))
-        return np.array(rows)
 
 
 def _neighbours(affinities: sparse.csr_array, examples: SharedList) -> list[Any]:

@@ -56,23 +56,6 @@ def sections_of(masks: Sequence[Image]) -> list[list[str]]:
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrator:
-    """Predicts a calibration sweep, and returns each slice's subject, prediction and reference."""
-
-    model: Model
-
-    def __call__(self, sweep: list[Case]) -> list[tuple[str, Prediction, np.ndarray]]:
-        segmenter = cast(TrusSegmenter, self.model.segmenter)
-        parts = read_sweep(sweep, segmenter.settings.sweep)
-        predictions = segmenter.ensemble.predict([part.image for part in parts], is_sweep=True)
-        return [
-            (part.case.subject, prediction, reference)
-            for part, own in zip(parts, predictions, strict=True)
-            for prediction, reference in zip(own, part.mask.voxels, strict=True)
-        ]
-
-
-@dataclass(frozen=True, eq=False)
 class FileScores:
     """One test file's scores, and its slices that the report may show."""
 
@@ -96,10 +79,14 @@ class SweepScorer:
         networks = {
             name: fused(stage.trained(weights, ensemble.device)) for name, (stage, weights) in self.baselines.items()
         }
-        return {
+        singles = {
             name: replace(ensemble, networks=[one])
             for name, one in (networks | {ONE_CNN: ensemble.networks[0]}).items()
         }
+        if (name := BASELINE_NAMES["unet"]) in singles and ensemble.settings.close_share:
+            plain = replace(singles[name], settings=replace(ensemble.settings, close_share=0.0))
+            singles = {name: plain, f"{name} with our second pass": singles.pop(name)} | singles
+        return singles
 
     def __call__(self, sweep: list[Case]) -> tuple[list[Image], list[FileScores]]:
         segmenter = cast(TrusSegmenter, self.model.segmenter)

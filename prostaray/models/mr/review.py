@@ -8,8 +8,9 @@ import numpy as np
 from prostaray.geometry.image import Image
 from prostaray.geometry.measures import measure_gland
 from prostaray.geometry.sampling import Volume
-from prostaray.models.mr.expectation import doubts
+from prostaray.models.expectation import doubts
 from prostaray.models.mr.scan import PreparedScan
+from prostaray.models.mr.signs import WORDS
 from prostaray.models.mr.specification import MrSpecification
 
 
@@ -70,7 +71,7 @@ def review_reasons(
     if outline.misfit_mm is not None and limits.max_misfit_mm and outline.misfit_mm > limits.max_misfit_mm:
         reasons.append("the start may have failed: the boundary detector does not agree with the surface")
     is_learned = bool(limits.expectation.signs and outline.signs)
-    reasons += doubts(limits.expectation, outline.signs, outline.look) if is_learned else []
+    reasons += doubts(limits.expectation, outline.signs, WORDS, outline.look) if is_learned else []
     if (
         outline.agreement is not None
         and outline.agreement < (limits.expectation if is_learned else limits).min_agreement

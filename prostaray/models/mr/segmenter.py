@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 
 from prostaray.geometry.image import Image
+from prostaray.models.expectation import expected_dsc
 from prostaray.models.mr.cascade import design as cascade
-from prostaray.models.mr.expectation import expected_dsc
 from prostaray.models.mr.maps import certainty_around
 from prostaray.models.mr.published import design as published
 from prostaray.models.mr.review import review_reasons

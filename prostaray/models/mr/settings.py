@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from prostaray.models.settings import Preset, Schedule, Settings, bounded
-
-RESNET = "timm/resnet18.a1_in1k"
+from prostaray.models.settings import RESNET, Preset, Schedule, Settings, bounded
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from prostaray.models.settings import Settings
-from prostaray.models.specification import Specification
+from prostaray.models.specification import Expectation, Specification
 
 Millimetres = tuple[float, float, float]
 
@@ -71,20 +71,6 @@ class Hough(Settings):
     margin_radii: float = 0.0  # no centre lies closer to the scan's edge
     trial_steps: int = 4
     votes_a_mm: float = 1500.0  # so many make up for a millimetre of the detector's misfit
-
-
-@dataclass(frozen=True)
-class Expectation(Settings):
-    """A linear predictor of a mask's log error, and the limits that a run set with it. There is none without signs."""
-
-    signs: tuple[str, ...] = ()
-    centres: tuple[float, ...] = ()
-    weights: tuple[float, ...] = ()
-    log_error: float = 0.0  # at the centres
-    min_dsc: float = 0.0
-    max_blank: float = 1.0
-    max_plainness: float = 99.0
-    min_agreement: float = 0.87  # held-out masks come from one fold, so only a gross disagreement is added
 
 
 @dataclass(frozen=True)

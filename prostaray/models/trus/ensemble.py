@@ -14,7 +14,11 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.regions import sections
 from prostaray.models.trus.cnn import probabilities
 from prostaray.models.trus.settings import Network
-from prostaray.models.trus.slices import joined, window, working_pixels
+from prostaray.models.trus.slices import beside, close_view, joined, window, working_pixels
+
+# The second pass looks twice, each time around the contour so far: the window's size against the trained one, and
+# the weight of its map.
+CLOSE_LOOKS = ((1.09, 0.7), (0.93, 0.45))
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Prediction:
     spacing_mm: np.ndarray
     section: str = ""  # from the prediction itself; empty if the slice's place in a sweep is unknown
     structures: Sequence[np.ndarray] = ()  # each further structure's mean probability
+    steadiness: float = 1.0  # the DSC between the first pass's mask and the last
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,20 +54,21 @@ class Ensemble:
     @torch.inference_mode()
     def _predict(self, image: Image) -> list[Prediction]:
         assert self.settings.pixel_mm
-        pixels, size = (
-            working_pixels(image, self.settings.pixel_mm, self.grey_percentiles).to(self.device),
-            self.settings.window,
-        )
-        shape = np.array(pixels.shape[1:])
+        pixels = working_pixels(image, self.settings.pixel_mm, self.grey_percentiles).to(self.device)
+        shape, size = np.array(pixels.shape[1:]), self.settings.window
+        pixels = pixels[beside(len(pixels), self.settings.neighbours)]
         centre = shape / 2
         if shape.max() > size:
             # The networks trained on windows, and draw best in one. The whole image only says where to put it.
-            whole = sum(probabilities(network, pixels)[:, 0] for network in self.networks[:2]).cpu().numpy()  # type: ignore[union-attr]
+            whole = probabilities(self.networks[:2], pixels)[:, :, 0].sum(0).cpu().numpy()
             if whole.max() > 0:
                 centre = np.argwhere(heaviest_component(whole > whole.max() / 2, whole**2))[:, 1:].mean(0) + 0.5
         maps = self._in_window(pixels, centre, size)
         if shape.max() > size and _reaches_edge(maps[:, :, 0].mean(0) > 0.5, centre, size):
             maps = self._in_window(pixels, centre, 2 * size)
+        first = maps[:, :, 0].mean(0) > 0.5
+        for zoom, weight in CLOSE_LOOKS if self.settings.close_share else ():
+            maps = self._with_close_look(pixels, maps, zoom, weight)
         maps, others = maps[:, :, 0], maps[:, :, 1:].mean(0)
         maps *= _in_main_body(maps.mean(0))
         return [
@@ -72,16 +78,39 @@ class Ensemble:
                 image.grid.shape[1:],
                 image.grid.spacing_mm[1:],
                 structures=list(own),
+                steadiness=mean_pairwise_dice([before, one.mean(0) > 0.5]),
             )
-            for one, own in zip(maps.swapaxes(0, 1), others, strict=True)
+            for one, own, before in zip(maps.swapaxes(0, 1), others, first, strict=True)
         ]
 
     def _in_window(self, pixels: torch.Tensor, centre: np.ndarray, size: int) -> np.ndarray:
         """(network, slice, output, row, column) over the whole image, zero outside the window."""
         seen, corner = window(pixels, centre, size)
-        maps = torch.stack([probabilities(network, seen) for network in self.networks])
-        after = np.array(pixels.shape[1:]) - corner - size
+        maps, after = probabilities(self.networks, seen), np.array(pixels.shape[2:]) - corner - size
         return nn.functional.pad(maps, (corner[1], after[1], corner[0], after[0])).cpu().numpy()
+
+    def _with_close_look(self, pixels: torch.Tensor, maps: np.ndarray, zoom: float, weight: float) -> np.ndarray:
+        """Mixes in the networks' maps of a window that is centred on their contour, and scaled to it."""
+        view, size = close_view(heaviest_component(maps[:, :, 0].mean(0) > 0.5)), self.settings.window
+        if view is None:
+            return maps
+        view[1] *= zoom
+        down, across = (
+            torch.tensor(_tents(centre + side * ((np.arange(size) + 0.5) / size - 0.5), count), device=self.device)
+            for centre, side, count in zip(*view, pixels.shape[2:], strict=True)
+        )
+        close = probabilities(self.networks, down @ pixels @ across.T)
+        back_down, back_across = (
+            torch.tensor(_tents(((np.arange(count) + 0.5 - centre) / side + 0.5) * size, size), device=self.device)
+            for centre, side, count in zip(*view, pixels.shape[2:], strict=True)
+        )
+        seen = weight * torch.outer(back_down.sum(1), back_across.sum(1))
+        return (1 - seen.cpu().numpy()) * maps + weight * (back_down @ close @ back_across.T).cpu().numpy()
+
+
+def _tents(places: np.ndarray, count: int) -> np.ndarray:
+    """The matrix that interpolates `count` pixels linearly at these distances from their edge, with zeros beyond."""
+    return np.maximum(1 - np.abs(places[:, None] - 0.5 - np.arange(count)), 0).astype(np.float32)
 
 
 def _reaches_edge(masks: np.ndarray, centre: np.ndarray, size: int) -> bool:

@@ -1,5 +1,6 @@
 """The paper's multi-scale residual network, and the standard U-Net that it is compared with."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from prostaray.models.layers import ConvBlock, Residual
+from prostaray.models.resnet import WIDTHS, ResNet
 
 KERNELS = (3, 5, 7, 9, 11)
 DIRECT_WIDTH, FORWARDED_WIDTH = 16, 16
@@ -24,12 +26,18 @@ def _residual(width: int, depth: int) -> Residual:
 
 
 class MultiScaleNetwork(nn.Module):
-    """Takes (n, rows, columns). Every scale sees the image directly, and the features of every finer scale."""
+    """Every scale sees the image directly, and the features of every finer scale.
 
-    def __init__(self, strides: tuple[int, ...], widths: tuple[int, ...], structures: int = 0) -> None:
+    It takes (n, slices, rows, columns): each slice, then its neighbours. A pretrained encoder's features are added to
+    the three middle scales.
+    """
+
+    def __init__(
+        self, strides: Sequence[int], widths: Sequence[int], structures: int = 0, slices: int = 1, encoder: bool = False
+    ) -> None:
         super().__init__()
         direct = zip([widths[0], *[DIRECT_WIDTH] * 4], KERNELS, strides, strict=True)
-        self.direct = nn.ModuleList(ConvBlock(1, width, (size, size), stride) for width, size, stride in direct)
+        self.direct = nn.ModuleList(ConvBlock(slices, width, (size, size), stride) for width, size, stride in direct)
         self.forwarding, self.down = nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(widths):
             # The scale just above is the main path, and keeps its width.
@@ -43,14 +51,26 @@ class MultiScaleNetwork(nn.Module):
         self.up = nn.ModuleList(_residual(width, 1) for width in widths[:-1])
         self.head = nn.Sequential(nn.Conv2d(widths[0], strides[0] ** 2, 1), nn.PixelShuffle(strides[0]))
         self.structures = nn.Conv2d(widths[0], structures * strides[0] ** 2, 1) if structures else None
+        self.encoder = ResNet() if encoder else None
+        self.joins = nn.ModuleList(ConvBlock(*pair, (1, 1)) for pair in zip(WIDTHS * encoder, widths[1:], strict=False))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def encoded(self, images: Tensor) -> list[Tensor]:
+        """The encoder's features, which are the same for all folds. Each image is normalised by itself."""
+        return (
+            [torch.cat(level) for level in zip(*map(self.encoder, images[:, :1]), strict=True)] if self.encoder else []
+        )
+
+    def forward(self, images: Tensor, encoded: Sequence[Tensor] = ()) -> Tensor:
         """Returns the logits as (n, output, rows, columns), the gland's first."""
-        scales: list[Tensor] = []
-        for direct, forwarding, down in zip(self.direct, self.forwarding, self.down, strict=True):
-            own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
+        encoded, scales = encoded or self.encoded(images), list[Tensor]()
+        for level, (direct, forwarding, down) in enumerate(zip(self.direct, self.forwarding, self.down, strict=True)):
+            own = direct(images).contiguous(memory_format=torch.channels_last)
             finer = [_sized_like(conv(scale), own) for conv, scale in zip(forwarding, scales, strict=True)]  # type: ignore[call-overload]
-            scales.append(down(torch.cat([own, *finer], 1) if finer else own))
+            mix, block = down.children()
+            own = mix(torch.cat([own, *finer], 1) if finer else own)
+            if 0 < level <= len(encoded):
+                own = own + _sized_like(self.joins[level - 1](encoded[level - 1]), own)
+            scales.append(block(own))
         features = scales.pop()
         for level in reversed(range(len(scales))):
             features = self.up[level](scales[level] + _sized_like(self.transposed[level](features), scales[level]))
@@ -73,9 +93,13 @@ class StandardUNet(nn.Module):
         self.up = nn.ModuleList(double(2 * width, width) for width in widths[:-1])
         self.head = nn.Conv2d(widths[0], 1, 1)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def encoded(self, images: Tensor) -> list[Tensor]:
+        """It has no pretrained encoder."""
+        return []
+
+    def forward(self, images: Tensor, _: Sequence[Tensor] = ()) -> Tensor:
         """Returns the logits as (n, output, rows, columns), the gland's first."""
-        scales = [self.down[0](images[:, None])]
+        scales = [self.down[0](images[:, :1])]
         for down in self.down[1:]:
             scales.append(down(F.max_pool2d(scales[-1], 2)))
         features = scales.pop()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from prostaray.geometry.image import Grid, Image
+from prostaray.models.expectation import doubts, expected_dsc
 from prostaray.models.layers import fused
 from prostaray.models.segmentation import Segmentation, SliceOutcome
 from prostaray.models.stage import Weights, with_prefix_removed
@@ -14,6 +15,7 @@ from prostaray.models.trus.cnn import fold_stage
 from prostaray.models.trus.ensemble import Ensemble, Prediction
 from prostaray.models.trus.refinement import at_full_size, certainty_map, final_mask, shapes_from_weights
 from prostaray.models.trus.settings import TrusSettings
+from prostaray.models.trus.signs import WORDS, signs_of
 from prostaray.models.trus.slices import upright
 from prostaray.models.trus.specification import TrusSpecification
 
@@ -33,7 +35,7 @@ class TrusSegmenter:
         stage = fold_stage(settings.network, specification.structures)
         self.structures = specification.structures
         self.ensemble = Ensemble(
-            [fused(stage.trained(weights, device)) for weights in members],
+            [fused(stage.trained(weights | shared, device)) for weights in members],
             settings.network,
             specification.grey_percentiles,
             device,
@@ -82,7 +84,10 @@ class TrusSegmenter:
         reasons = (
             self._shape_reasons(np.stack(masks), view) if any(areas) else [] if may_be_empty else ["no sign of a gland"]
         )
-        if agreement < self.limits.min_agreement:
+        expectation = self.limits.expectation
+        signs = signs_of(predictions) if expectation.signs else {}
+        reasons += doubts(expectation, signs, WORDS) if signs else []
+        if agreement < (expectation if signs else self.limits).min_agreement:
             reasons.append(f"the folds disagree (DSC {agreement:.2f} between them)")
         return Segmentation(
             Image(np.stack(masks), view, self._layers(predictions, masks)).stored_as(stored),
@@ -93,6 +98,7 @@ class TrusSegmenter:
             as_stored([at_full_size(certainty_map(one.probability, self.certainty), one.shape) for one in predictions])
             if maps
             else None,
+            expected_dsc(expectation, signs) if signs else None,
         )
 
     def _layers(self, predictions: Sequence[Prediction], glands: Sequence[np.ndarray]) -> dict[str, np.ndarray]:

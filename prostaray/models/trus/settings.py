@@ -1,14 +1,14 @@
 """Configuration of the ultrasound method, and its presets."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from prostaray.errors import InputError
-from prostaray.models.settings import Preset, Schedule, Settings, bounded
+from prostaray.models.settings import RESNET, Preset, Schedule, Settings, bounded
 
 Five = tuple[int, int, int, int, int]
 Baseline = Literal["shape", "unet", "single"]
 Sweep = Literal["auto", "base_first", "apex_first"]
+VIEWS: dict[str, Any] = {"close_share": 0.5, "neighbours": 1}  # of every preset but `paper`
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Network(Settings):
     cross_entropy: float = bounded(1.0, ge=0)  # added to the Dice loss
     schedule: Schedule = Schedule(steps=4000, batch=12)
     epochs: int = bounded(10, gt=0)
+    # Of the training windows, which are scaled to the gland. Above zero, segmenting takes a second pass in such a one.
+    close_share: float = bounded(0.0, ge=0, lt=1)
+    neighbours: int = bounded(0, ge=0, le=3)  # slices on each side that it also sees, if it is trained on sweeps
+    encoder: str = ""  # RESNET, which is fetched from Hugging Face, or a copy of its model.safetensors
 
     def __post_init__(self) -> None:
         if min(self.widths) < 1 or self.strides[0] not in (1, 2) or sorted(set(self.strides)) != list(self.strides):
@@ -93,16 +97,16 @@ def preset(name: Preset) -> TrusSettings:
     """The settings of a preset."""
     if name == "tiny":
         return TrusSettings(
-            Network(window=64, widths=(8, 16, 16, 16, 16), schedule=Schedule(100, 8), epochs=2),
+            Network(window=64, widths=(8, 16, 16, 16, 16), schedule=Schedule(100, 8), epochs=2, **VIEWS),
             Affinity(16, 16, 8, autoencoder=Schedule(40, 32, "adam", 3e-3, 0), joint=Schedule(20, 32, "adam", 1e-3, 0)),
         )
     if name == "gpu":
         return TrusSettings(
-            Network(window=256, widths=(16, 32, 64, 96, 128), schedule=Schedule(20_000, 16), epochs=50),
+            Network(window=256, widths=(16, 32, 64, 96, 128), schedule=Schedule(20_000, 16), epochs=50, **VIEWS),
             Affinity(64, autoencoder=Schedule(3000, 64, "adam", 2e-3, 0), joint=Schedule(1000, 64, "adam", 1e-3, 0)),
         )
     if name == "best":
-        raise InputError("The preset `best` is for MR. Give --preset gpu or cpu.")
+        return TrusSettings(Network(encoder=RESNET, **VIEWS))
     if name == "paper":
         slow, fast = (Schedule(1, batch, "adam", rate, 0, anneal=False) for batch, rate in ((8, 1e-4), (64, 1e-3)))
         return TrusSettings(
@@ -112,7 +116,7 @@ def preset(name: Preset) -> TrusSettings:
             network_passes=200,
             affinity_passes=100,
         )
-    return TrusSettings()
+    return TrusSettings(Network(**VIEWS))
 
 
 def for_fine_tuning(source: TrusSettings, budget: TrusSettings, extended: bool) -> TrusSettings:

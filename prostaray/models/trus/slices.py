@@ -10,12 +10,14 @@ from torch import Tensor
 
 from prostaray.errors import InputError
 from prostaray.geometry.image import AXIAL_AXES, Image
+from prostaray.geometry.metrics import bounding_box
 from prostaray.geometry.sampling import resized
 from prostaray.models.trus.settings import Sweep, TrusSettings
 from prostaray.models.trus.specification import TrusSpecification
 
 # A large gland fills this share of the training window.
 GLAND_SHARE = 0.5
+CLOSE_GLAND_SHARE, LEAST_SPAN_PIXELS = 0.62, 12  # any gland fills this share of the second pass's window
 MAX_WORKING_PIXELS = 2048
 
 
@@ -75,6 +77,22 @@ def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.nd
     return F.pad(pixels, (-corner[1], after[1], -corner[0], after[0])), corner
 
 
+def beside(count: int, neighbours: int) -> np.ndarray:
+    """Each slice's own number, and then its neighbours'. A sweep's end slices stand in for those beyond."""
+    offsets = sorted(range(-neighbours, neighbours + 1), key=abs)
+    return (np.arange(count)[:, None] + offsets).clip(0, count - 1)
+
+
+def close_view(gland: np.ndarray) -> np.ndarray | None:
+    """The centre and the sides, in pixels, of the window that is scaled to a sweep's gland. None without a gland."""
+    if not gland.any():
+        return None
+    ends = np.array([(side.start, side.stop) for side in bounding_box(gland)[1:]]).T
+    spans = np.maximum(ends[1] - ends[0], LEAST_SPAN_PIXELS)
+    # Halfway between a square and the gland's own proportions.
+    return np.stack([ends.mean(0), np.sqrt(spans * spans.max()) / CLOSE_GLAND_SHARE])
+
+
 @dataclass(frozen=True, eq=False)
 class MaskSize:
     """How large a case's image and gland are."""
@@ -120,6 +138,8 @@ class Example:
     centre: np.ndarray  # of the whole sweep's gland, in pixels
     thumbnail: np.ndarray
     structures: Mapping[str, np.ndarray] = field(default_factory=dict)  # those that are labelled, as `mask`
+    neighbours: Sequence[np.ndarray] = ()  # their `pixels`
+    close_view: np.ndarray | None = None
 
 
 def examples_of(
@@ -144,12 +164,20 @@ def examples_of(
         name: resized(torch.tensor(own, dtype=torch.float32), pixels.shape[1:]).numpy()
         for name, own in mask.layers.items()
     }
-    stored = zip(pixels.half().numpy(), _as_bytes(masks), thumbnails, strict=True)
+    stored, view = list(pixels.half().numpy()), close_view(masks > 0.5)
     return [
         Example(
-            first + i, subject, one, its_mask, centre, small, {name: _as_bytes(own[i]) for name, own in layers.items()}
+            first + i,
+            subject,
+            stored[i],
+            _as_bytes(masks[i]),
+            centre,
+            thumbnails[i],
+            {name: _as_bytes(own[i]) for name, own in layers.items()},
+            [stored[other] for other in others],
+            view,
         )
-        for i, (one, its_mask, small) in enumerate(stored)
+        for i, *others in beside(len(stored), settings.network.neighbours).tolist()
     ]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from prostaray.models.settings import Settings
-from prostaray.models.specification import Specification
+from prostaray.models.specification import Expectation, Specification
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,8 @@ class Certainty(Settings):
 class Review(Settings):
     """Beyond these, a result needs review."""
 
-    min_agreement: float = 0.9
+    expectation: Expectation = Expectation()
+    min_agreement: float = 0.9  # of a slice, and of a result where there is no expectation
     max_edge_share: float = 0.3
     plausible_windows: float = 1.2
 

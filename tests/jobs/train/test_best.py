@@ -11,21 +11,21 @@ import torch
 import prostaray
 from prostaray.cli.main import run
 from prostaray.data.formats.tables import read_csv
-from prostaray.data.phantoms import mr_phantom
+from prostaray.data.phantoms import mr_phantom, trus_phantom
 from prostaray.distributed.cluster import own_cluster
 from prostaray.errors import InputError
 from prostaray.geometry.metrics import dice
 from prostaray.jobs.review import history
 from prostaray.jobs.review.results import Results
 from prostaray.jobs.train.encoder import encoder_weights
-from prostaray.models.mr.settings import RESNET
 from prostaray.models.resnet import ResNet
+from prostaray.models.settings import RESNET
 from prostaray.runs.model_files import load_model
 from tests.clusters import train_arguments
 from tests.data.images import at, saved
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def encoder(tmp_path_factory):
     torch.manual_seed(0)
     weights = {
@@ -104,3 +104,21 @@ def test_a_model_with_a_detail_stage_is_trained_reviewed_and_fine_tuned(
     assert summary["fine_tuning"]["after"]["dsc"] == pytest.approx(summary["headline"]["dsc"])
     assert 0.85 < summary["fine_tuning"]["before"]["dsc"] < 1
     assert load_model(at("tuned")).specification.review == model.specification.review
+
+
+def test_an_ultrasound_model_shares_its_encoder_and_learns_its_flag(encoder, phantom_tables, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = {"trus.network.encoder": encoder, "trus.network.schedule.steps": 100, "calibration_share": 0.3}
+    monkeypatch.setattr("prostaray.jobs.train.trus_calibration.LEAST_SWEEPS", 2)
+    with own_cluster():
+        assert run(train_arguments("trus", phantom_tables["trus"], tmp_path / "run", **settings)) == 0
+        encoder.unlink()  # the model holds it
+        assert run(train_arguments("trus", phantom_tables["trus"], tmp_path / "tuned") + ["--from=run"]) == 0
+    model, tuned = load_model(at("run")), load_model(at("tuned"))
+    assert not any("encoder" in name for name in [*model.members[0], *tuned.members[0]])
+    assert model.shared["cnn.encoder.conv1.weight"].equal(tuned.shared["cnn.encoder.conv1.weight"])
+    scan, truth = trus_phantom(101)
+    (result,) = model.segmenter.segment([scan])
+    assert dice(result.mask.voxels, truth.voxels) > 0.8
+    assert result.expected_dsc == pytest.approx(dice(result.mask.voxels, truth.voxels), abs=0.1)
+    assert tuned.specification.review == model.specification.review

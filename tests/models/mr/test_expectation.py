@@ -5,9 +5,9 @@ import pytest
 
 from prostaray.data.phantoms import mr_phantom
 from prostaray.geometry.sampling import Volume
+from prostaray.models.expectation import Attempt, doubts, expected_dsc, fitted
 from prostaray.models.mr.cascade.finding import find_gland
 from prostaray.models.mr.degrading import DEGRADATIONS, void
-from prostaray.models.mr.expectation import Attempt, doubts, expected_dsc, fitted
 from prostaray.models.mr.extent import Extent
 from prostaray.models.mr.segmenter import stages
 from prostaray.models.mr.settings import MrSettings
@@ -29,10 +29,10 @@ def test_the_predictor_finds_the_sign_that_matters_and_names_it():
     own = fitted(attempts())
     assert [expected_dsc(own, PLAIN | {"lopsided": x}) for x in (0, 2)] == pytest.approx([0.9, 0.793], abs=0.004)
     assert expected_dsc(own, PLAIN | {"spread": 9}) == expected_dsc(own, PLAIN)
-    assert doubts(own, PLAIN, (0.01, -0.5)) == []
-    (reason,) = doubts(own, PLAIN | {"lopsided": 2}, (0.01, -0.5))
+    assert doubts(own, PLAIN, WORDS, (0.01, -0.5)) == []
+    (reason,) = doubts(own, PLAIN | {"lopsided": 2}, WORDS, (0.01, -0.5))
     assert reason.startswith("the expected DSC is only 0.79: the mask is lopsided")
-    assert all("another kind of scan" in doubts(own, PLAIN, look)[0] for look in [(0.4, -0.5), (0.01, 0)])
+    assert all("another kind of scan" in doubts(own, PLAIN, WORDS, look)[0] for look in [(0.4, -0.5), (0.01, 0)])
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from prostaray.models.mr.signs import WORDS
-from prostaray.models.mr.specification import Expectation
+from prostaray.models.specification import Expectation
 
 # It predicts the logarithm of the error. How far below LOWEST_DSC a mask lies would only bend the fit.
 TOP, LOWEST_DSC, RIDGE = 1.03, 0.6, 30.0
@@ -25,21 +24,22 @@ class Attempt:
     is_clean: bool
     dsc: float
     signs: Mapping[str, float]
-    look: tuple[float, float]
+    look: tuple[float, float] = (0, 0)  # how blank and how plain the scan is, where the method tells
 
 
 def fitted(attempts: Sequence[Attempt]) -> Expectation:
     """No weight is negative, so that no kind of failure that the run has not seen can raise the expectation."""
-    signs = np.array([[one.signs[name] for name in WORDS] for one in attempts])
+    names = tuple(attempts[0].signs)
+    signs = np.array([[one.signs[name] for name in names] for one in attempts])
     dsc = np.array([one.dsc for one in attempts])
     errors, centres, scales = np.log(TOP - dsc.clip(LOWEST_DSC)), signs.mean(0), signs.std(0) + 0.05
-    rows = np.vstack([(signs - centres) / scales, np.sqrt(RIDGE * min(len(dsc) / 300, 1)) * np.eye(len(WORDS))])
-    weights = nnls(rows, np.r_[errors - errors.mean(), np.zeros(len(WORDS))])[0] / scales
+    rows = np.vstack([(signs - centres) / scales, np.sqrt(RIDGE * min(len(dsc) / 300, 1)) * np.eye(len(names))])
+    weights = nnls(rows, np.r_[errors - errors.mean(), np.zeros(len(names))])[0] / scales
     good = (TOP - np.exp(errors.mean() + (signs - centres) @ weights))[dsc >= GOOD_DSC]
     least = np.clip(np.quantile(good, GOOD_FLAGGED), *FLAG_BELOW) if len(good) >= FEW_GOOD else FLAG_BELOW[0]
     blank, plainness = np.max([one.look for one in attempts if one.is_clean] or [(1, 99)], axis=0)
     return Expectation(
-        signs=tuple(WORDS),
+        signs=names,
         centres=tuple(centres.round(4).tolist()),
         weights=tuple(weights.round(4).tolist()),
         log_error=round(float(errors.mean()), 4),
@@ -54,15 +54,17 @@ def expected_dsc(own: Expectation, signs: Mapping[str, float]) -> float:
     return float(np.clip(TOP - np.exp(own.log_error + _shares(own, signs).sum()), 0, 1))
 
 
-def doubts(own: Expectation, signs: Mapping[str, float], look: tuple[float, float]) -> list[str]:
-    """The reasons for review, with the signs that weigh most."""
+def doubts(
+    own: Expectation, signs: Mapping[str, float], words: Mapping[str, str], look: tuple[float, float] = (0, 0)
+) -> list[str]:
+    """The reasons for review, with the `words` of the signs that weigh most."""
     reasons, expected = [], expected_dsc(own, signs)
     if look[0] > own.max_blank or look[1] > own.max_plainness:
         reasons.append("it looks like another kind of scan than the model's own, such as an ADC map or a blurred one")
     if expected < own.min_dsc:
         shares = _shares(own, signs)
-        words = [WORDS[own.signs[index]] for index in np.argsort(-shares)[:REASONS] if shares[index] > 0]
-        reasons.append(f"the expected DSC is only {expected:.2f}" + (f": {', and '.join(words)}" if words else ""))
+        why = [words[own.signs[index]] for index in np.argsort(-shares)[:REASONS] if shares[index] > 0]
+        reasons.append(f"the expected DSC is only {expected:.2f}" + (f": {', and '.join(why)}" if why else ""))
     return reasons
 
 
