@@ -155,10 +155,7 @@ class MethodSteps(Steps):
                 working_shape(self._sizes[case.name].extent_mm, pixel_mm)
             except InputError as error:
                 raise InputError(f"{case.name}: {case.image}: {error}") from None
-        # Without a sweep to learn from, neighbours would be noise. A source's network has its inputs already.
-        has_sweeps = self.run.record.source or len(self._fold_of) > len(self._sweeps("train"))
-        neighbours = settings.network.neighbours if has_sweeps else 0
-        return replace(settings, network=replace(settings.network, pixel_mm=pixel_mm, neighbours=neighbours))
+        return replace(settings, network=replace(settings.network, pixel_mm=pixel_mm))
 
     @cached_property
     def _prepared(self) -> tuple[SharedList, Contours]:

@@ -30,13 +30,13 @@ MAX_ERROR_WINDOWS = 0.25
 # The augmentation. Numbers are standard deviations unless they are named otherwise, and shifts are in windows.
 ON_GLAND_CHANCE, SHIFT, JITTER, LOG_SCALE, LOG_STRETCH, WARP, TURN_RADIANS = 0.8, 0.06, 0.035, 0.09, 0.05, 0.015, 0.12
 LOG_GAIN_FIELD, LOG_GAMMA, LOG_GAIN, MOST_SPECKLE = 0.18, 0.22, 0.12, 0.08
-CLOSE_SHIFT, ALONE_CHANCE = 0.03, 0.15  # a slice of a sweep may later come without its neighbours
+CLOSE_SHIFT = 0.03  # of a window that is scaled to the gland
 _KNOTS = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 3)] * 2, indexing="ij"), -1)
 
 
 def probabilities(networks: Sequence[Any], pixels: Tensor) -> Tensor:
-    """From (slice, itself and neighbours, row, column) of any size to (network, slice, output, row, column)."""
-    rows, columns = pixels.shape[2:]
+    """From (slice, row, column) of any size to (network, slice, output, row, column)."""
+    rows, columns = pixels.shape[1:]
     padded, logits = F.pad(pixels, (0, -columns % 32, 0, -rows % 32)), []
     with autocast(pixels.device):
         for part in padded.split(max(PIXELS_A_PASS // (rows * columns), 1)):
@@ -66,9 +66,7 @@ class CnnStage(Stage):
         if self.standard_unet:
             return StandardUNet(self.settings.widths)
         own = self.settings
-        return MultiScaleNetwork(
-            own.strides, own.widths, len(self.structures), 1 + 2 * own.neighbours, bool(own.encoder)
-        )
+        return MultiScaleNetwork(own.strides, own.widths, len(self.structures), bool(own.encoder))
 
     def start(self, network: Any, earlier: Weights, examples: Sequence[Any]) -> None:
         """A new network may start from the encoder's weights alone."""
@@ -93,19 +91,16 @@ class CnnStage(Stage):
         fields = np.concatenate([np.moveaxis(2 * knots / shapes.max(0) - 1, -1, 1)[:, ::-1], gains], 1)
         spread_out = upsampled(fields, (size, size), draws.device)
 
-        slices = 1 + 2 * self.settings.neighbours
-        source = np.zeros((len(examples), slices + 1 + len(self.structures), *shapes.max(0)), np.float32)
-        alone = draws.chance(ALONE_CHANCE) if slices > 1 else [False] * len(examples)
-        for row, own, is_alone in zip(source, examples, alone, strict=True):
-            others = [own.pixels] * (slices - 1) if is_alone else own.neighbours
-            layers = [own.pixels, *others, own.mask, *(own.structures.get(one.name, 0) for one in self.structures)]
+        source = np.zeros((len(examples), 2 + len(self.structures), *shapes.max(0)), np.float32)
+        for row, own in zip(source, examples, strict=True):
+            layers = [own.pixels, own.mask, *(own.structures.get(one.name, 0) for one in self.structures)]
             for plane, values in zip(row, layers, strict=True):
                 plane[: len(own.pixels), : own.pixels.shape[1]] = values
         grid = spread_out[:, :2].movedim(1, -1)
         sampled = F.grid_sample(torch.from_numpy(source).to(draws.device), grid, align_corners=False)
-        image, masks = sampled[:, :slices], (sampled[:, slices:] / 255).half()
+        image, masks = sampled[:, 0], (sampled[:, 1:] / 255).half()
         gamma = draws.each(np.exp(draws.normal(LOG_GAMMA)), image)
-        image = torch.addcmul(spread_out[:, 2:], (image + 1e-4).log_(), gamma).exp_()
+        image = torch.addcmul(spread_out[:, 2], (image + 1e-4).log_(), gamma).exp_()
         batch = {"image": (image * (1 + draws.noise(image, MOST_SPECKLE))).half(), "mask": masks[:, 0]}
         if self.structures:
             labelled = [[one.name in own.structures for one in self.structures] for own in examples]
@@ -126,8 +121,7 @@ class CnnStage(Stage):
         """Each example's capped Hausdorff distance, and its DSC."""
         size, rows, remaining = self.settings.window, [], iter(examples)
         while chunk := list(islice(remaining, 64)):
-            stacks = (torch.tensor(np.stack([case.pixels, *case.neighbours])) for case in chunk)
-            images = torch.stack([window(own, case.centre, size)[0] for own, case in zip(stacks, chunk, strict=True)])
+            images = torch.stack([window(torch.tensor(case.pixels), case.centre, size)[0] for case in chunk])
             predicted = probabilities([network], images.to(device).float())[0, :, 0].cpu().numpy() > 0.5
             for case, mask in zip(chunk, map(heaviest_component, predicted), strict=True):
                 reference = window(torch.tensor(case.mask), case.centre, size)[0].numpy() > 127
@@ -156,7 +150,7 @@ def baseline_stage(settings: Network, name: str, folds: int) -> CnnStage:
 
     def operations(stage: CnnStage) -> int:
         with torch.device("meta"), FlopCounterMode(display=False) as counter:
-            stage.network()(torch.empty(2, 1 + 2 * settings.neighbours, settings.window, settings.window))
+            stage.network()(torch.empty(2, settings.window, settings.window))
         return counter.get_total_flops()
 
     baseline = CnnStage(settings, settings.schedule, standard_unet=name == "unet")

@@ -14,7 +14,7 @@ from prostaray.geometry.image import Image
 from prostaray.geometry.regions import sections
 from prostaray.models.trus.cnn import probabilities
 from prostaray.models.trus.settings import Network
-from prostaray.models.trus.slices import beside, close_view, joined, window, working_pixels
+from prostaray.models.trus.slices import close_view, joined, window, working_pixels
 
 # The second pass looks twice, each time around the contour so far: the window's size against the trained one, and
 # the weight of its map.
@@ -56,7 +56,6 @@ class Ensemble:
         assert self.settings.pixel_mm
         pixels = working_pixels(image, self.settings.pixel_mm, self.grey_percentiles).to(self.device)
         shape, size = np.array(pixels.shape[1:]), self.settings.window
-        pixels = pixels[beside(len(pixels), self.settings.neighbours)]
         centre = shape / 2
         if shape.max() > size:
             # The networks trained on windows, and draw best in one. The whole image only says where to put it.
@@ -69,6 +68,8 @@ class Ensemble:
         first = maps[:, :, 0].mean(0) > 0.5
         for zoom, weight in CLOSE_LOOKS if self.settings.close_share else ():
             maps = self._with_close_look(pixels, maps, zoom, weight)
+        if (share := self.settings.neighbour_share) and len(pixels) > 1:
+            maps = ndimage.correlate1d(maps, [share, 1 - 2 * share, share], axis=1, mode="nearest")
         maps, others = maps[:, :, 0], maps[:, :, 1:].mean(0)
         maps *= _in_main_body(maps.mean(0))
         return [
@@ -86,7 +87,7 @@ class Ensemble:
     def _in_window(self, pixels: torch.Tensor, centre: np.ndarray, size: int) -> np.ndarray:
         """(network, slice, output, row, column) over the whole image, zero outside the window."""
         seen, corner = window(pixels, centre, size)
-        maps, after = probabilities(self.networks, seen), np.array(pixels.shape[2:]) - corner - size
+        maps, after = probabilities(self.networks, seen), np.array(pixels.shape[1:]) - corner - size
         return nn.functional.pad(maps, (corner[1], after[1], corner[0], after[0])).cpu().numpy()
 
     def _with_close_look(self, pixels: torch.Tensor, maps: np.ndarray, zoom: float, weight: float) -> np.ndarray:
@@ -97,12 +98,12 @@ class Ensemble:
         view[1] *= zoom
         down, across = (
             torch.tensor(_tents(centre + side * ((np.arange(size) + 0.5) / size - 0.5), count), device=self.device)
-            for centre, side, count in zip(*view, pixels.shape[2:], strict=True)
+            for centre, side, count in zip(*view, pixels.shape[1:], strict=True)
         )
         close = probabilities(self.networks, down @ pixels @ across.T)
         back_down, back_across = (
             torch.tensor(_tents(((np.arange(count) + 0.5 - centre) / side + 0.5) * size, size), device=self.device)
-            for centre, side, count in zip(*view, pixels.shape[2:], strict=True)
+            for centre, side, count in zip(*view, pixels.shape[1:], strict=True)
         )
         seen = weight * torch.outer(back_down.sum(1), back_across.sum(1))
         return (1 - seen.cpu().numpy()) * maps + weight * (back_down @ close @ back_across.T).cpu().numpy()

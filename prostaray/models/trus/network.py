@@ -26,18 +26,17 @@ def _residual(width: int, depth: int) -> Residual:
 
 
 class MultiScaleNetwork(nn.Module):
-    """Every scale sees the image directly, and the features of every finer scale.
+    """Takes (n, rows, columns). Every scale sees the image directly, and the features of every finer scale.
 
-    It takes (n, slices, rows, columns): each slice, then its neighbours. A pretrained encoder's features are added to
-    the three middle scales.
+    A pretrained encoder's features are added to the three middle scales.
     """
 
     def __init__(
-        self, strides: Sequence[int], widths: Sequence[int], structures: int = 0, slices: int = 1, encoder: bool = False
+        self, strides: Sequence[int], widths: Sequence[int], structures: int = 0, encoder: bool = False
     ) -> None:
         super().__init__()
         direct = zip([widths[0], *[DIRECT_WIDTH] * 4], KERNELS, strides, strict=True)
-        self.direct = nn.ModuleList(ConvBlock(slices, width, (size, size), stride) for width, size, stride in direct)
+        self.direct = nn.ModuleList(ConvBlock(1, width, (size, size), stride) for width, size, stride in direct)
         self.forwarding, self.down = nn.ModuleList(), nn.ModuleList()
         for level, width in enumerate(widths):
             # The scale just above is the main path, and keeps its width.
@@ -57,14 +56,16 @@ class MultiScaleNetwork(nn.Module):
     def encoded(self, images: Tensor) -> list[Tensor]:
         """The encoder's features, which are the same for all folds. Each image is normalised by itself."""
         return (
-            [torch.cat(level) for level in zip(*map(self.encoder, images[:, :1]), strict=True)] if self.encoder else []
+            [torch.cat(level) for level in zip(*map(self.encoder, images[:, None]), strict=True)]
+            if self.encoder
+            else []
         )
 
     def forward(self, images: Tensor, encoded: Sequence[Tensor] = ()) -> Tensor:
         """Returns the logits as (n, output, rows, columns), the gland's first."""
         encoded, scales = encoded or self.encoded(images), list[Tensor]()
         for level, (direct, forwarding, down) in enumerate(zip(self.direct, self.forwarding, self.down, strict=True)):
-            own = direct(images).contiguous(memory_format=torch.channels_last)
+            own = direct(images[:, None]).contiguous(memory_format=torch.channels_last)
             finer = [_sized_like(conv(scale), own) for conv, scale in zip(forwarding, scales, strict=True)]  # type: ignore[call-overload]
             mix, block = down.children()
             own = mix(torch.cat([own, *finer], 1) if finer else own)
@@ -99,7 +100,7 @@ class StandardUNet(nn.Module):
 
     def forward(self, images: Tensor, _: Sequence[Tensor] = ()) -> Tensor:
         """Returns the logits as (n, output, rows, columns), the gland's first."""
-        scales = [self.down[0](images[:, :1])]
+        scales = [self.down[0](images[:, None])]
         for down in self.down[1:]:
             scales.append(down(F.max_pool2d(scales[-1], 2)))
         features = scales.pop()

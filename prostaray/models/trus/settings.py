@@ -8,7 +8,7 @@ from prostaray.models.settings import RESNET, Preset, Schedule, Settings, bounde
 Five = tuple[int, int, int, int, int]
 Baseline = Literal["shape", "unet", "single"]
 Sweep = Literal["auto", "base_first", "apex_first"]
-VIEWS: dict[str, Any] = {"close_share": 0.5, "neighbours": 1}  # of every preset but `paper`
+VIEWS: dict[str, Any] = {"close_share": 0.5, "neighbour_share": 0.18}  # of every preset but `paper`
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Network(Settings):
     epochs: int = bounded(10, gt=0)
     # Of the training windows, which are scaled to the gland. Above zero, segmenting takes a second pass in such a one.
     close_share: float = bounded(0.0, ge=0, lt=1)
-    neighbours: int = bounded(0, ge=0, le=3)  # slices on each side that it also sees, if it is trained on sweeps
+    neighbour_share: float = bounded(0.0, ge=0, le=0.3)  # of each adjacent slice in a slice's probability
     encoder: str = ""  # RESNET, which is fetched from Hugging Face, or a copy of its model.safetensors
 
     def __post_init__(self) -> None:

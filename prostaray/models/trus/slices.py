@@ -77,12 +77,6 @@ def window(pixels: Tensor, centre: np.ndarray, size: int) -> tuple[Tensor, np.nd
     return F.pad(pixels, (-corner[1], after[1], -corner[0], after[0])), corner
 
 
-def beside(count: int, neighbours: int) -> np.ndarray:
-    """Each slice's own number, and then its neighbours'. A sweep's end slices stand in for those beyond."""
-    offsets = sorted(range(-neighbours, neighbours + 1), key=abs)
-    return (np.arange(count)[:, None] + offsets).clip(0, count - 1)
-
-
 def close_view(gland: np.ndarray) -> np.ndarray | None:
     """The centre and the sides, in pixels, of the window that is scaled to a sweep's gland. None without a gland."""
     if not gland.any():
@@ -138,7 +132,6 @@ class Example:
     centre: np.ndarray  # of the whole sweep's gland, in pixels
     thumbnail: np.ndarray
     structures: Mapping[str, np.ndarray] = field(default_factory=dict)  # those that are labelled, as `mask`
-    neighbours: Sequence[np.ndarray] = ()  # their `pixels`
     close_view: np.ndarray | None = None
 
 
@@ -164,7 +157,7 @@ def examples_of(
         name: resized(torch.tensor(own, dtype=torch.float32), pixels.shape[1:]).numpy()
         for name, own in mask.layers.items()
     }
-    stored, view = list(pixels.half().numpy()), close_view(masks > 0.5)
+    stored, view = pixels.half().numpy(), close_view(masks > 0.5)
     return [
         Example(
             first + i,
@@ -174,10 +167,9 @@ def examples_of(
             centre,
             thumbnails[i],
             {name: _as_bytes(own[i]) for name, own in layers.items()},
-            [stored[other] for other in others],
             view,
         )
-        for i, *others in beside(len(stored), settings.network.neighbours).tolist()
+        for i in range(len(stored))
     ]
 
 

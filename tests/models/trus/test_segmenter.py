@@ -38,8 +38,8 @@ def test_the_published_network_keeps_its_kernels_and_strides_on_the_published_im
         (11, 5),
     ]
     assert [len(convolutions) for convolutions in network.forwarding] == [0, 1, 2, 3, 4]
-    assert network(torch.zeros(1, 1, 415, 490)).shape == (1, 1, 415, 490)
-    assert StandardUNet((8,) * 5)(torch.zeros(2, 1, 32, 64)).shape == (2, 1, 32, 64)
+    assert network(torch.zeros(1, 415, 490)).shape == (1, 1, 415, 490)
+    assert StandardUNet((8,) * 5)(torch.zeros(2, 32, 64)).shape == (2, 1, 32, 64)
 
 
 def test_the_paper_preset_counts_epochs_as_passes_over_a_folds_images():

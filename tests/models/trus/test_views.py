@@ -17,25 +17,25 @@ from prostaray.models.trus.degrading import DEGRADATIONS, spoilt
 from prostaray.models.trus.ensemble import Ensemble
 from prostaray.models.trus.settings import Network, preset
 from prostaray.models.trus.signs import signs_of
-from prostaray.models.trus.slices import CLOSE_GLAND_SHARE, beside, examples_of
+from prostaray.models.trus.slices import CLOSE_GLAND_SHARE, examples_of
 from tests.trained import trus_model, trus_tiny
 
 IMAGE, MASK = trus_phantom(101)
 
 
 class Threshold(nn.Module):
-    """Takes what is bright in one of its inputs for the gland."""
+    """Takes what is bright for the gland."""
 
-    def __init__(self, which=0):
+    def __init__(self):
         super().__init__()
-        self.which, self.inputs = which, []
+        self.inputs = []
 
     def encoded(self, images):
         return []
 
     def forward(self, images, _):
         self.inputs.append(images)
-        return 6 * (images[:, self.which, None] - 0.5)
+        return 6 * (images[:, None] - 0.5)
 
 
 def predicted(voxels, network, **settings):
@@ -50,18 +50,16 @@ def test_the_second_pass_sees_the_gland_centred_and_enlarged_and_puts_it_back(se
     centre, radii = rng.uniform(14, 44, (2, 1, 1)), rng.uniform(7, 12, (2, 1, 1))
     gland = ((((np.indices((56, 64)) - centre) / radii) ** 2).sum(0) < 1)[None]
     assert dice(predicted(gland, network, close_share=0.5), gland) > 0.995
-    sides = bounding_box(network.inputs[1][0, 0].numpy() > 0.5)
+    sides = bounding_box(network.inputs[1][0].numpy() > 0.5)
     assert [(side.start + side.stop) / 2 for side in sides] == pytest.approx([32, 32], abs=1.5)
     assert max(side.stop - side.start for side in sides) == pytest.approx(64 * CLOSE_GLAND_SHARE / 1.09, abs=2)
 
 
-def test_a_slice_is_shown_with_its_neighbours_and_a_lone_one_with_itself():
-    assert beside(3, 1).tolist() == [[0, 0, 1], [1, 0, 2], [2, 1, 2]] and beside(1, 2).tolist() == [[0] * 5]
-    voxels = np.zeros((4, 32, 32))
-    voxels[2, 8:20, 8:20] = 1
-    assert predicted(voxels, Threshold(2), neighbours=1).any((1, 2)).tolist() == [False, True, False, False]
-    examples = examples_of(IMAGE, MASK, 0, 0, trus_tiny())
-    assert all(own is examples[index].pixels for own, index in zip(examples[4].neighbours, (3, 5), strict=True))
+def test_neighbours_decide_a_doubtful_slice_and_leave_a_sure_one():
+    voxels = np.zeros((5, 32, 32))
+    voxels[:3, 8:20, 8:20] = np.array([1, 0.47, 1])[:, None, None]
+    assert predicted(voxels, Threshold()).any((1, 2)).tolist() == [True, False, True, False, False]
+    assert predicted(voxels, Threshold(), neighbour_share=0.18).any((1, 2)).tolist() == [True, True, True, False, False]
 
 
 def test_close_training_windows_show_any_gland_at_one_size():
@@ -76,7 +74,7 @@ def test_close_training_windows_show_any_gland_at_one_size():
 
 def test_the_paper_preset_keeps_the_published_design():
     network = preset("paper").network
-    assert (network.close_share, network.neighbours, network.encoder) == (0, 0, "")
+    assert (network.close_share, network.neighbour_share, network.encoder) == (0, 0, "")
 
 
 def test_an_image_is_encoded_the_same_in_any_batch():
@@ -84,7 +82,7 @@ def test_an_image_is_encoded_the_same_in_any_batch():
     network = fold_stage(replace(trus_tiny().network, encoder="given")).network()
     for weight in network.encoder.buffers():
         weight.normal_(0, 0.1)
-    images = torch.rand(3, 3, 64, 64)
+    images = torch.rand(3, 64, 64)
     for together, alone in zip(network.encoded(images), network.encoded(images[1:2]), strict=True):
         assert together.any() and torch.allclose(together[1:2], alone, atol=1e-4)
 
