@@ -84,7 +84,9 @@ def test_no_identifier_reaches_a_report_a_summary_a_log_or_mlflow(tmp_path, capf
 
     # The `subject` column stays in the run's own tables, where users join by it.
     own_tables = ["run/config.json", "run/metrics.csv", "run/metrics.parquet"]
-    assert leaks("run", "masks", "scores", "comparison", "server", "log") == own_tables
+    assert leaks("run", "scores", "comparison", "server", "log") == own_tables
+    # The table's columns go to results.csv, and to the records that it is rebuilt from.
+    assert leaks("masks") == [*sorted(map(str, Path("masks/.prostaray/results").glob("*/*.json"))), "masks/results.csv"]
     assert json.loads(Path("run/summary.json").read_text())["groups"]["cross-validation"]["subjects"] == 3
     assert pydicom.dcmread("rs.dcm").StructureSetROISequence[0].ROIName == "CTV"
     assert "rs.dcm, &#39;CTV&#39;" in Path("run/report.html").read_text()
