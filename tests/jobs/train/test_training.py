@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from prostaray.cli.main import run
 from prostaray.distributed.cluster import own_cluster
 from prostaray.jobs.train import run as open_run
-from prostaray.jobs.train import trus as trus_pipeline
+from prostaray.jobs.train import trus_calibration
 from prostaray.runs.model_files import load_model
 from prostaray.storage.location import Location
 from tests.clusters import assert_same_results, embedded_store, mlflow_runs, train_arguments
@@ -156,7 +156,14 @@ def test_an_ultrasound_run_scores_only_test_subjects_under_every_method(trus_run
     assert [len(names) for names in by_split.values()] == [5, 1, 2]
     assert {file.name.removesuffix(".nii.gz") for file in (trus_run / "predictions").iterdir()} == by_split["test"]
     ultrasound = summary["ultrasound"]
-    assert list(ultrasound["methods"]) == ["shape baseline", "U-Net", "one CNN", "ensemble", "full"]
+    assert list(ultrasound["methods"]) == [
+        "shape baseline",
+        "U-Net",
+        "U-Net with our second pass",
+        "one CNN",
+        "ensemble",
+        "full",
+    ]
     assert set(ultrasound["explained_variance"]) == {"base", "mid", "apex"}
     assert summary["headline"]["dsc"] > 0.8
     assert read(trus_run / "model/model.json")["specification"]["modalities"] == []  # NIfTI does not say
@@ -181,7 +188,7 @@ def test_scoring_goes_on_where_it_stopped(method, commands, request, tmp_path, m
 
     monkeypatch.setattr(open_run, "write_mask", stopping_at_the_second)
     assert run(commands[method](tmp_path)) == 130
-    monkeypatch.delattr(trus_pipeline, "search")
+    monkeypatch.delattr(trus_calibration, "search")
     assert run(commands[method](tmp_path)) == 0
     assert written.count(written[0]) == 1
     assert_same_results(tmp_path, expected)
