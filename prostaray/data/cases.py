@@ -56,6 +56,7 @@ class Case:
     dicom_files: tuple[Location, ...] = ()  # where `image` was searched already: this case's share of it
     is_chosen: bool = False  # those files are known to be one series
     rival_masks: tuple[Location, ...] = ()  # other label files found for this scan; the user has to choose
+    foreign_masks: tuple[Location, ...] = ()  # of its study, drawn on other series
     mask_is_named: bool = True  # by the user, and not found by a folder's layout
     mask_by: Author = "other"  # as far as the records of `segment` say
     unscored_structures: tuple[str, ...] = ()  # further ones whose labels are the model's own

@@ -50,6 +50,12 @@ def check(
         cases = [own for case in cases for own in with_every_series(case)]
         facts = list(tracked("Reading cases", in_threads(inspect_scan, cases), len(cases)))
     findings, subjects = check_cases(cases, facts, chosen), len({case.subject for case in cases})
+    findings.warnings.extend(
+        f"{case.name}: {case.foreign_masks[0]} was not drawn on the series that is taken, and is no mask of it. "
+        "To use it, choose its series with --series."
+        for case in cases
+        if case.foreign_masks
+    )
     if out:
         write_case_table(cases, Location.parse(out))
     try:

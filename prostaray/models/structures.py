@@ -61,11 +61,12 @@ def structures_loss(
 
     A structure within the gland is learned only there, so a zone's output means "this zone, given the gland".
     """
-    logits, gland, labelled = (
-        logits.float(),
-        gland.float(),
-        labelled.float().view(*labelled.shape, *[1] * (gland.ndim - 1)),
-    )
+    voxels, all_glands = gland.numel(), gland.float().mean()
+    if gland.is_cpu:  # a GPU would have to stop and say which rows count
+        rows = labelled.any(1).nonzero()[:, 0]
+        logits, targets, labelled, gland = (own.index_select(0, rows) for own in (logits, targets, labelled, gland))
+    logits, gland = logits.float(), gland.float()
+    labelled = labelled.float().view(*labelled.shape, *[1] * (gland.ndim - 1))
     zones = [index for index, own in enumerate(structures) if own.relation == "divides"]
     # The zones' own gland counts, where all of them are labelled.
     has_all = torch.stack([labelled[:, index] for index in zones]).prod(0) if zones else gland.new_zeros(())
@@ -77,19 +78,17 @@ def structures_loss(
             structure.relation
         ]
         known, wanted = region * labelled[:, index], (target / (region + 1e-6)).clamp(max=1)
-        entropy, probability = F.binary_cross_entropy_with_logits(own, wanted, known), own.sigmoid()
-        sums = [
-            entropy,
-            known.mean(),
-            gland.mean(),
-            (probability * wanted * known).mean(),
-            ((probability + wanted) * known).mean(),
-        ]
-        entropy, size, glands, overlap, both = average(torch.stack(sums))
+        is_small = index not in zones or index in zones[2:]  # cross-entropy alone would give up such a structure
+        sums = [F.binary_cross_entropy_with_logits(own, wanted, known, reduction="sum"), known.sum()]
+        if is_small:
+            probability = own.sigmoid()
+            sums += [(probability * wanted * known).sum(), ((probability + wanted) * known).sum()]
+        glands, entropy, size, *dice_terms = average(torch.cat([all_glands[None], torch.stack(sums) / voxels]))
         entropy = entropy / (size + UNLABELLED_SHARE * glands + 1e-6)
         if index in zones:
             total = total + ZONES_WEIGHT / len(zones) * entropy
-        if index not in zones or index in zones[2:]:  # cross-entropy alone would give up a small structure
+        if is_small:
+            overlap, both = dice_terms
             total = total + OTHERS_WEIGHT * (
                 entropy * (index not in zones) + (both - 2 * overlap) / (both + 1e-3 * glands + 1e-9)
             )

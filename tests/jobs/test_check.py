@@ -6,7 +6,7 @@ from PIL import Image as Pillow
 
 from prostaray.cli.main import run
 from prostaray.geometry.image import Image
-from tests.data.dicom_files import PRIVATE, write_series, write_structure_set
+from tests.data.dicom_files import PRIVATE, write_segmentation, write_series, write_structure_set
 from tests.data.images import ORIENTATIONS, saved, scan_and_mask
 
 
@@ -110,3 +110,12 @@ def test_a_crescent_cannot_be_the_main_structure_and_the_structure_taken_is_show
     write_structure_set({"Prostate_MR": mask, "PZ": crescent}, tmp_path / "one", tmp_path / "rs.dcm")
     assert_says(check(capsys, tmp_path, "--method", "mr"), 0, "one: the mask is rs.dcm, 'Prostate_MR'")
     assert_says(check(capsys, tmp_path, "--method", "mr", "--structure", "PZ"), 1, "A crescent")
+
+
+def test_labels_of_another_series_do_not_pass_unremarked(tmp_path, capsys):
+    scan, mask = scan_and_mask(0)
+    for number in (4, 9):
+        write_series(scan, tmp_path / f"{number}", SeriesNumber=number, StudyInstanceUID="1.2.3")
+    write_segmentation(mask.voxels, tmp_path / "4", tmp_path / "seg.dcm")
+    assert "seg.dcm was not drawn on the series" in check(capsys, tmp_path, "--series=9")[1]
+    assert "0 errors, 0 warnings" in check(capsys, tmp_path, "--series=4")[1]

@@ -52,6 +52,8 @@ def study_cases(folder: Location, files: list[Location], options: ReadOptions, w
             case = Case(name, "", place, path_name=by_path, dicom_files=tuple(own), mask_is_named=False)
             case = replace(case, is_chosen=len(group) == 1 and len(own) == len(group[0].files))
             case = replace(case, listed_channels=channels_in(images, group[0]))
+            if with_masks and len(group) == 1 and not masks:
+                case = replace(case, foreign_masks=tuple(labels.location for labels in _drawn_by_others(study)))
             drafts.append((replace(case, mask=masks[0], rival_masks=tuple(masks[1:])) if masks else case, group[0]))
     cases = _with_subjects(drafts)
     # A study of nothing but unreadable files must not pass as if it had not been there.
@@ -87,13 +89,22 @@ def _groups(images: list[Series], pattern: str | None) -> list[list[Series]]:
 
 
 def _label_files(study: list[Series], scan: Series, options: ReadOptions) -> list[Location]:
-    """Those drawn on this scan; of several, those that have the gland. Our own unreviewed output is none of them."""
+    """Those drawn on this scan; of several, those that have the gland."""
+    drawn = []
+    for labels in _drawn_by_others(study):
+        with suppress(InputError):
+            drawn += [labels] if belongs_to(labels, scan) else []
+    with_gland = [labels for labels in drawn if options.labels is None and _has_gland(labels, options.structure)]
+    return [labels.location for labels in with_gland or drawn]
+
+
+def _drawn_by_others(study: list[Series]) -> list[Instance]:
+    """The study's SEG and RTSTRUCT files, without our own unreviewed output."""
     drawn = []
     for labels in (series.first for series in study if series.modality in LABEL_MODALITIES):
         with suppress(InputError):
-            drawn += [labels] if belongs_to(labels, scan) and not is_own_output(labels) else []
-    with_gland = [labels for labels in drawn if options.labels is None and _has_gland(labels, options.structure)]
-    return [labels.location for labels in with_gland or drawn]
+            drawn += [] if is_own_output(labels) else [labels]
+    return drawn
 
 
 def _has_gland(labels: Instance, structure: str | None) -> bool:
