@@ -76,12 +76,7 @@ def flagged(rows: list[Row], low: float, high: float) -> str:
     return f"{sum(flags)} of {len(flags)}" + (f" ({np.mean(flags):.0%})" if len(flags) > 9 else "")
 
 
-if __name__ == "__main__":
-    given = arguments(__doc__, "table", "run")
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        rows = [
-            row for own in pool.map(one_site, [(given.table, site, given.run) for site in "ABCD"], 1) for row in own
-        ]
+def print_flags(rows: list[Row]) -> None:
     kinds = {kind: [row for row in rows if row[0] == kind] for kind, *_ in rows} | {"all": rows}
     print_table(
         ["Spoilt by", "Wrong masks flagged", "Good masks flagged", "Median error of `expected_dsc`"],
@@ -95,3 +90,12 @@ if __name__ == "__main__":
             for kind, own in kinds.items()
         ),
     )
+
+
+if __name__ == "__main__":
+    given = arguments(__doc__, "table", "run")
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        rows = [
+            row for own in pool.map(one_site, [(given.table, site, given.run) for site in "ABCD"], 1) for row in own
+        ]
+    print_flags(rows)
