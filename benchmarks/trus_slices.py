@@ -5,8 +5,6 @@ Every third subject of sites A, C and D is a test subject. None is of site B, wh
 
 from benchmarks.common import Row, arguments, derived_table, print_table, train
 
-STEPS = 1200
-
 
 def with_test_subjects(rows: list[Row]) -> list[Row]:
     eligible = sorted((row["site"], row["case"]) for row in rows if row["site"] != "B")
@@ -17,9 +15,7 @@ def with_test_subjects(rows: list[Row]) -> list[Row]:
 if __name__ == "__main__":
     given = arguments(__doc__, "table", "shapes", "out")
     table = derived_table(given.table, given.out / "cases.csv", with_test_subjects)
-    summary = train(
-        "trus", table, given.out / "run", {"trus.shapes": given.shapes, "trus.network.schedule.steps": STEPS}
-    )
+    summary = train("trus", table, given.out / "run", {"trus.shapes": given.shapes})
     regions = summary["groups"]["test"]["regions"]
     metrics = ("dsc", "abd_mm", "hd95_mm", "hd_mm")
     print_table(
