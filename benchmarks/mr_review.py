@@ -77,6 +77,7 @@ def flagged(rows: list[Row], low: float, high: float) -> str:
 
 
 def print_flags(rows: list[Row]) -> None:
+    """Prints how many wrong and good masks were flagged, for each kind of degradation and for all."""
     kinds = {kind: [row for row in rows if row[0] == kind] for kind, *_ in rows} | {"all": rows}
     print_table(
         ["Spoilt by", "Wrong masks flagged", "Good masks flagged", "Median error of `expected_dsc`"],
