@@ -1,5 +1,6 @@
 """Between SimpleITK's images and ours."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,6 +36,8 @@ def _tolerant() -> Iterator[None]:
 
 
 TOLERANT_ITK = SharedContext(_tolerant)
+# ITK's code for NIfTI, NRRD, MetaImage and HDF5 keeps state in globals, which two threads at once can corrupt.
+ONE_ITK_FILE = threading.Lock()
 
 
 def from_itk(image: sitk.Image, is_colour: bool = True) -> Raster:

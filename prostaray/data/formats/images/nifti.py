@@ -18,7 +18,15 @@ import numpy as np
 import SimpleITK as sitk
 
 from prostaray.data import names
-from prostaray.data.formats.images.itk import TOLERANT_ITK, grid_of, header_of, itk_reason, raster_of, sform_steps
+from prostaray.data.formats.images.itk import (
+    ONE_ITK_FILE,
+    TOLERANT_ITK,
+    grid_of,
+    header_of,
+    itk_reason,
+    raster_of,
+    sform_steps,
+)
 from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.images.limits import sizes
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, SPACING_RTOL, Raster, damaged
@@ -48,7 +56,8 @@ def read_nifti(location: Location) -> Raster:
         reader.SetImageIO("NiftiImageIO")
         reader.SetFileName(str(copy))
         try:
-            reader.ReadImageInformation()
+            with ONE_ITK_FILE:
+                reader.ReadImageInformation()
             fields = header_of(reader)
             # ITK takes 1 for a spacing of 0. An sform states the spacing by itself.
             stated = [bool(forms[1]) or 0 < abs(step) < math.inf for step in pixdim[1:]]
@@ -56,7 +65,9 @@ def read_nifti(location: Location) -> Raster:
             _check_spacing(reader, fields, source)
             rank, *lengths = _get(header, order, DIM)
             _append_voxels(voxel_file, start, math.prod(lengths[:rank]) * int(fields["bitpix"]) // 8, copy)
-            raster = raster_of(reader.Execute(), grid, source, is_colour=fields["datatype"] in COLOUR_TYPES)
+            with ONE_ITK_FILE:
+                image = reader.Execute()
+            raster = raster_of(image, grid, source, is_colour=fields["datatype"] in COLOUR_TYPES)
         except RuntimeError as error:
             _append_voxels(header_file, 0, 0, copy)  # a failed checksum would be the real cause
             reason = itk_reason(error).replace(str(copy), "it")

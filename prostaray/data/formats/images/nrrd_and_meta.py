@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from prostaray.data.formats.images.itk import TOLERANT_ITK, grid_of, itk_reason, raster_of
+from prostaray.data.formats.images.itk import ONE_ITK_FILE, TOLERANT_ITK, grid_of, itk_reason, raster_of
 from prostaray.data.formats.images.itk_paths import itk_folder, suits_itk
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, Raster, damaged
 from prostaray.data.names import suffix
@@ -25,8 +24,6 @@ UNITS_MM = {"": 1.0, "?": 1.0, "mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "µm
     for word in ("metre", "metres", "meter", "meters")
 }
 GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
-# The NRRD and MetaImage libraries keep state in globals, and data sets are read from threads.
-_ONE_READER = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -60,10 +57,11 @@ def read_nrrd_or_meta(location: Location) -> Raster:
     stated = [*header.stated, False, False, False]
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if header.kind == "NRRD" else "MetaImageIO")
-    with _for_itk(location, header, data) as path, _ONE_READER, TOLERANT_ITK:
+    with _for_itk(location, header, data) as path, TOLERANT_ITK:
         try:
             reader.SetFileName(path)
-            reader.ReadImageInformation()
+            with ONE_ITK_FILE:
+                reader.ReadImageInformation()
             grid = grid_of(reader, source, _unit_mm(header, source), step_stated=stated[2])
             if header.is_compressed and (header.has_one_data_file or not header.data_file):
                 _check_compressed(data, 0 if header.data_file else len(header.text), header.skipped_lines)
@@ -71,7 +69,9 @@ def read_nrrd_or_meta(location: Location) -> Raster:
             reason = itk_reason(error) if header.kind == "NRRD" else "a field of its header is missing or incomplete"
             raise InputError(f"Cannot read {source} as {header.kind}: {reason}. Save it again.") from error
         try:
-            raster = raster_of(reader.Execute(), grid, source, header.is_colour)
+            with ONE_ITK_FILE:
+                image = reader.Execute()
+            raster = raster_of(image, grid, source, header.is_colour)
         except RuntimeError as error:
             raise damaged(source, "it holds fewer voxels than its header says") from error
     return replace(raster, pixel_size_known=all(stated[:2]))
