@@ -5,6 +5,7 @@ from pathlib import Path
 import highdicom
 import numpy as np
 import pydicom
+import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pydicom.sr.codedict import codes
 from skimage import measure
@@ -158,3 +159,18 @@ def write_structure_set(masks: dict[str, Image], series_folder: Path, path: Path
             item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=source.FrameOfReferenceUID)
         )
     return save(dataset, path)
+
+
+def compress(path, syntax):
+    """`syntax` is a transfer syntax that pydicom writes, or the name of one of ITK's compressors."""
+    dataset = pydicom.dcmread(path)
+    if isinstance(syntax, uid.UID):
+        dataset.compress(syntax)
+    else:
+        image = sitk.GetImageFromArray(dataset.pixel_array.astype(np.uint16))
+        sitk.WriteImage(image, path, True, imageIO="GDCMImageIO", compressor=syntax)
+        packed = pydicom.dcmread(path)
+        dataset["PixelData"] = packed["PixelData"]
+        dataset.file_meta.TransferSyntaxUID = packed.file_meta.TransferSyntaxUID
+    assert dataset.file_meta.TransferSyntaxUID.is_compressed
+    dataset.save_as(path)

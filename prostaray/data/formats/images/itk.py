@@ -36,7 +36,7 @@ def _tolerant() -> Iterator[None]:
 
 
 TOLERANT_ITK = SharedContext(_tolerant)
-# ITK's code for NIfTI, NRRD, MetaImage and HDF5 keeps state in globals, which two threads at once can corrupt.
+# ITK's code for NIfTI, NRRD, MetaImage, DICOM and HDF5 keeps state in globals, which two threads at once can corrupt.
 ONE_ITK_FILE = threading.Lock()
 
 

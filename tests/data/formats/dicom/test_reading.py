@@ -42,20 +42,9 @@ def test_shuffled_nested_oblique_slices_among_stray_files(tmp_path):
 
 @pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, "JPEG", "JPEG2000"])
 def test_compressed_pixels(tmp_path, syntax):
-    for path, pixels in zip(write_series(SCAN, tmp_path / "series"), SCAN.voxels, strict=True):
-        dataset = pydicom.dcmread(path)
-        if isinstance(syntax, uid.UID):
-            dataset.compress(syntax)
-        else:
-            sitk.WriteImage(
-                sitk.GetImageFromArray(pixels.astype(np.uint16)), tmp_path / "a.dcm", True, compressor=syntax
-            )
-            packed = pydicom.dcmread(tmp_path / "a.dcm")
-            dataset["PixelData"] = packed["PixelData"]
-            dataset.file_meta.TransferSyntaxUID = packed.file_meta.TransferSyntaxUID
-        assert dataset.file_meta.TransferSyntaxUID.is_compressed
-        dataset.update({"RescaleSlope": 2, "RescaleIntercept": -5})
-        dataset.save_as(path)
+    for path in write_series(SCAN, tmp_path / "series"):
+        dicom_files.compress(path, syntax)
+        edit(path, RescaleSlope=2, RescaleIntercept=-5)
     assert np.array_equal(read_scan(case_of(tmp_path / "series")).voxels, SCAN.voxels * 2 - 5)
 
 
