@@ -67,7 +67,8 @@ def test_close_training_windows_show_any_gland_at_one_size():
         settings = replace(trus_tiny(), network=replace(trus_tiny().network, close_share=share, pixel_mm=2.5))
         widest = examples_of(IMAGE, MASK, 0, 0, settings)[MASK.voxels.any(1).sum(1).argmax()]
         draws = Draws([np.random.default_rng(seed) for seed in range(60)], CPU)
-        return (fold_stage(settings.network).draw([widest] * 60, draws)["mask"] > 0.5).any(1).sum(1).median() / 64
+        masks = fold_stage(settings.network).draw([widest] * 60, draws)["mask"].numpy() > 0.5
+        return np.median(masks.any(1).sum(1)) / 64
 
     assert widths(0.0) < 0.4 and widths(0.99) == pytest.approx(CLOSE_GLAND_SHARE, abs=0.05)
 
