@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from prostaray.data.formats.images.itk import ONE_ITK_FILE, TOLERANT_ITK, to_itk
+from prostaray.data.formats.images.itk import ITK_FILE_LOCK, TOLERANT_ITK, to_itk
 from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.scans import Scan, readable
 from prostaray.data.names import suffix
@@ -57,7 +57,7 @@ def _itk_transform(file: Location, ending: str) -> sitk.Transform:
     with itk_folder() as folder, TOLERANT_ITK:
         (copy := Path(folder, f"transform{ending}")).write_bytes(file.read_bytes())
         try:
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 transform = sitk.ReadTransform(str(copy))
         except RuntimeError as error:
             raise InputError(f"{file} is no ITK transform. Save it from 3D Slicer or ITK as .tfm or .h5.") from error

@@ -23,7 +23,7 @@ from pydicom.filereader import read_partial
 from pydicom.pixels import pixel_array
 from pydicom.pixels.decoders.rle import _rle_decode_segment
 
-from prostaray.data.formats.images.itk import ONE_ITK_FILE, TOLERANT_ITK, orthonormal
+from prostaray.data.formats.images.itk import ITK_FILE_LOCK, TOLERANT_ITK, orthonormal
 from prostaray.data.formats.images.itk_paths import itk_folder
 from prostaray.data.formats.images.limits import check_voxel_count
 from prostaray.data.formats.images.rasters import damaged
@@ -232,5 +232,5 @@ def _decode_with_gdcm(dataset: Dataset) -> np.ndarray:
     with itk_folder() as folder, TOLERANT_ITK:
         path = Path(folder, "pixels.dcm")
         bare.save_as(path, enforce_file_format=True)
-        with ONE_ITK_FILE:
+        with ITK_FILE_LOCK:
             return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))

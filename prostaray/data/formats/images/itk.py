@@ -36,8 +36,8 @@ def _tolerant() -> Iterator[None]:
 
 
 TOLERANT_ITK = SharedContext(_tolerant)
-# ITK's code for NIfTI, NRRD, MetaImage, DICOM and HDF5 keeps state in globals, which two threads at once can corrupt.
-ONE_ITK_FILE = threading.Lock()
+# Hold it whenever ITK reads or writes a file: its format libraries keep state in globals, which threads can corrupt.
+ITK_FILE_LOCK = threading.Lock()
 
 
 def from_itk(image: sitk.Image, is_colour: bool = True) -> Raster:

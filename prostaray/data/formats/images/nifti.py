@@ -19,7 +19,7 @@ import SimpleITK as sitk
 
 from prostaray.data import names
 from prostaray.data.formats.images.itk import (
-    ONE_ITK_FILE,
+    ITK_FILE_LOCK,
     TOLERANT_ITK,
     grid_of,
     header_of,
@@ -56,7 +56,7 @@ def read_nifti(location: Location) -> Raster:
         reader.SetImageIO("NiftiImageIO")
         reader.SetFileName(str(copy))
         try:
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 reader.ReadImageInformation()
             fields = header_of(reader)
             # ITK takes 1 for a spacing of 0. An sform states the spacing by itself.
@@ -65,7 +65,7 @@ def read_nifti(location: Location) -> Raster:
             _check_spacing(reader, fields, source)
             rank, *lengths = _get(header, order, DIM)
             _append_voxels(voxel_file, start, math.prod(lengths[:rank]) * int(fields["bitpix"]) // 8, copy)
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 image = reader.Execute()
             raster = raster_of(image, grid, source, is_colour=fields["datatype"] in COLOUR_TYPES)
         except RuntimeError as error:

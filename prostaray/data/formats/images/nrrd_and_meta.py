@@ -10,7 +10,7 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from prostaray.data.formats.images.itk import ONE_ITK_FILE, TOLERANT_ITK, grid_of, itk_reason, raster_of
+from prostaray.data.formats.images.itk import ITK_FILE_LOCK, TOLERANT_ITK, grid_of, itk_reason, raster_of
 from prostaray.data.formats.images.itk_paths import itk_folder, suits_itk
 from prostaray.data.formats.images.rasters import CHUNK_BYTES, Raster, damaged
 from prostaray.data.names import suffix
@@ -60,7 +60,7 @@ def read_nrrd_or_meta(location: Location) -> Raster:
     with _for_itk(location, header, data) as path, TOLERANT_ITK:
         try:
             reader.SetFileName(path)
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 reader.ReadImageInformation()
             grid = grid_of(reader, source, _unit_mm(header, source), step_stated=stated[2])
             if header.is_compressed and (header.has_one_data_file or not header.data_file):
@@ -69,7 +69,7 @@ def read_nrrd_or_meta(location: Location) -> Raster:
             reason = itk_reason(error) if header.kind == "NRRD" else "a field of its header is missing or incomplete"
             raise InputError(f"Cannot read {source} as {header.kind}: {reason}. Save it again.") from error
         try:
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 image = reader.Execute()
             raster = raster_of(image, grid, source, header.is_colour)
         except RuntimeError as error:

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from prostaray.data.cases import Author
-from prostaray.data.formats.images.itk import ONE_ITK_FILE, TOLERANT_ITK, header_of, to_itk
+from prostaray.data.formats.images.itk import ITK_FILE_LOCK, TOLERANT_ITK, header_of, to_itk
 from prostaray.data.formats.images.itk_paths import DETACHED, written_by_itk
 from prostaray.data.formats.images.nifti import copy_placement
 from prostaray.data.names import MEDICAL_SUFFIXES, NIFTI_SUFFIXES, suffix
@@ -95,7 +95,7 @@ def _write_itk(image: sitk.Image, destination: Location, placement: tuple[float,
     ending = suffix(destination.name)
     with destination.writing() as final, written_by_itk(final, ending) as path, TOLERANT_ITK:
         try:
-            with ONE_ITK_FILE:
+            with ITK_FILE_LOCK:
                 sitk.WriteImage(image, str(path), useCompression=ending not in DETACHED)
                 written = sitk.GetArrayFromImage(sitk.ReadImage(str(path)))  # its writers do not all notice a full disk
         except RuntimeError as error:
